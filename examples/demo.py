@@ -9,7 +9,6 @@ respondents who differ greatly from the trainees, and sees whether balancing rec
 
 import logging
 import sys
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -35,18 +34,18 @@ def main(output: str) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("counterpoise").setLevel(logging.INFO)
     table = trainees_and_survey()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "training.parquet"
-        table.to_parquet(path)
-        result = cp.patt(  # a path runs on Beam
-            path,
-            treatment="treat",
-            covariates=COVARIATES,
-            outcomes=["re78"],
-            method="entropy",
-            output=output,
-            overwrite=True,
-        )
+    path = Path(output, "training.parquet")  # kept, to try the command on
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.to_parquet(path)
+    result = cp.patt(  # a path runs on Beam
+        path,
+        treatment="treat",
+        covariates=COVARIATES,
+        outcomes=["re78"],
+        method="entropy",
+        output=output,
+        overwrite=True,
+    )
     (found,) = result.summary["estimates"]
     experiment = raw_difference(nsw_mixtape.load_pandas().data)
     print("\nEffect of training on 1978 earnings, in dollars")
