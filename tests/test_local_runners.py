@@ -125,7 +125,7 @@ def test_input_may_repeat_a_flags_value():
         (["--runer=FlinkRunner"], "--runer"),
         (["--direct_num_worker=2"], "--direct_num_worker"),
         (["--direct_num_workers=two"], "'two'"),
-        (["--runner=FlinkRuner"], "Did you mean FlinkRunner?"),
+        (["--runner=FlinkRuner"], "Did you mean 'FlinkRunner'?"),
         (["--runner=no.such.Runner"], "cannot be loaded"),
         (["--runner=apache_beam.Missing"], "No such runner"),
         (["--runner=DaskRunner"], "DaskRunner is not supported"),

@@ -1,11 +1,11 @@
 """A function whose keywords, signature and help are the fields of a settings class."""
 
 import dataclasses
-import difflib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
 from counterpoise.settings.fields import REQUIRED, Parsed
 
@@ -21,10 +21,9 @@ def keyword_function(
 
     def function(data: Any = None, **keywords: Any) -> Returned:
         others = [keywords.pop(keyword, None) for keyword in extra]
-        for keyword in keywords.keys() - set(known):
-            close = difflib.get_close_matches(keyword, known, 1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise InputError(f"{name} has no setting {keyword!r}.{hint}")
+        for keyword in sorted(keywords.keys() - set(known)):
+            hint = suggestion(keyword, [*known, *extra])
+            raise InputError(f"{name} has no setting {keyword!r}. {hint}")
         values: dict[str, Any] = dict.fromkeys(known) | keywords
         return call(data, kind(**values), *others)
 

@@ -1,14 +1,13 @@
 """A settings class as command-line options, and its values from flags and a config file."""
 
 import dataclasses
-import difflib
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
 from counterpoise.settings.fields import REQUIRED, Parsed, flag
 
@@ -51,17 +50,12 @@ def given_values(kind: type[Parsed], flags: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def no_such(what: str, name: str, known: Iterable[str]) -> InputError:
-    close = difflib.get_close_matches(name, list(known), 1)
-    return InputError(f"No such {what}: {name}." + (f" Did you mean {close[0]}?" if close else ""))
-
-
 def _read_config(path: str, known: list[str]) -> dict[str, Any]:
     try:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"--config {path} cannot be read: {error}") from None
     values = {key.replace("-", "_"): value for key, value in table.items()}
-    for key in values.keys() - set(known):
-        raise no_such(f"setting in {path}", key, known)
+    for key in sorted(values.keys() - set(known)):
+        raise InputError(f"No such setting in {path}: {key}. {suggestion(key, known)}")
     return values

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from counterpoise.commands.options import given_values, no_such, options_of
+from counterpoise.commands.options import given_values, options_of
 from counterpoise.commands.progress import progress
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
 from counterpoise.logs import log
 from counterpoise.settings.registry import STUDIES
@@ -29,7 +30,8 @@ def split_arguments(
     for other in others:
         if other.startswith("-"):
             known = (name for parameter in context.command.params for name in parameter.opts)
-            raise no_such("option", other.split("=")[0], known)
+            option = other.split("=")[0]
+            raise InputError(f"No such option: {option}. {suggestion(option, known)}")
     if len(others) > 1:
         raise InputError(
             f"There can be one INPUT, but there are {others[0]!r} and {others[1]!r}. Quote a glob "

@@ -36,14 +36,9 @@ class Lookup:
         found = self.find(name)
         if found is not None:
             return found
-        folded = {column.casefold(): column for column in self.counts}
-        close = difflib.get_close_matches(name.casefold(), folded, 3, 0.5)
-        hint = (
-            f"Did you mean {quoted(folded[match] for match in close)}?"
-            if close
-            else f"The columns are {quoted(self.counts)}."
+        raise InputError(
+            f"{flag(setting)}: the input has no column {name!r}. {suggestion(name, self.counts)}"
         )
-        raise InputError(f"{flag(setting)}: the input has no column {name!r}. {hint}")
 
     def columns(self, items: Sequence[str], setting: str, taken: Collection[str] = ()) -> list[str]:
         """Names and patterns as distinct columns. A pattern passes over the `taken` ones."""
@@ -102,6 +97,14 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
     listed = [repr(name) for name in names]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow the refusal of a name: the nearest known one, or else what there is."""
+    names = list(known)
+    folded = {own.casefold(): own for own in names}
+    close = difflib.get_close_matches(name.casefold(), folded, 1, 0.5)
+    return f"Did you mean {folded[close[0]]!r}?" if close else f"The choices are {quoted(names)}."
 
 
 def _loose(name: str) -> str:

@@ -1,7 +1,6 @@
 """What differs between runners: the cost of a job, and whether workers see the driver's disk."""
 
 import argparse
-import difflib
 
 from apache_beam.options.pipeline_options import (
     DirectOptions,
@@ -14,6 +13,7 @@ from apache_beam.options.pipeline_options import (
 from apache_beam.runners.runner import create_runner
 
 from counterpoise.data.files import is_local
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
 from counterpoise.settings.study import StudySettings
 
@@ -54,9 +54,7 @@ def runner_name(options: PipelineOptions) -> str:
     except ImportError as error:
         raise InputError(f"--runner {runner} cannot be loaded: {error}") from None
     except (ValueError, AttributeError):
-        close = difflib.get_close_matches(runner, _TO_SUGGEST, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(_TO_SUGGEST)}."
-        raise InputError(f"No such runner: {runner}. {hint}") from None
+        raise InputError(f"No such runner: {runner}. {suggestion(runner, _TO_SUGGEST)}") from None
 
 
 def on_cluster(options: PipelineOptions) -> bool:

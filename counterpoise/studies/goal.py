@@ -1,6 +1,5 @@
 """What one arm's weights must achieve, stated as the solver's problem."""
 
-import difflib
 import math
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,7 +8,7 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.features import Design, Frame
-from counterpoise.data.lookup import quoted
+from counterpoise.data.lookup import quoted, suggestion
 from counterpoise.data.moments import Moments
 from counterpoise.data.profile import Totals
 from counterpoise.errors import InputError
@@ -159,5 +158,4 @@ def given_means(targets: dict[str, float], design: Design) -> Array:
 
 def _unknown_feature(flag: str, name: str, design: Design) -> InputError:
     shown = [design.names[feature] for feature in design.shown]
-    close = difflib.get_close_matches(name, shown, 3, 0.4) or shown
-    return InputError(f"{flag}: no feature is named {name!r}. Did you mean {quoted(close)}?")
+    return InputError(f"{flag}: no feature is named {name!r}. {suggestion(name, shown)}")
