@@ -1,15 +1,16 @@
 """The `counterpoise` command: it gathers the subcommands and turns errors into exit statuses."""
 
 import gc
-import importlib
-import pkgutil
 import sys
 
 import click
 
-from counterpoise import commands
+from counterpoise.commands.evaluation import evaluate, simulate
 from counterpoise.commands.progress import report_error
+from counterpoise.commands.report import report
+from counterpoise.commands.studies import study_command
 from counterpoise.errors import CounterpoiseError
+from counterpoise.settings.registry import STUDIES
 from counterpoise.version import __version__
 
 
@@ -22,20 +23,17 @@ class _Commands(click.Group):
             ctx.exit(error.exit_status)
 
 
-@click.group(cls=_Commands, context_settings={"max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    commands=[*map(study_command, STUDIES), simulate, evaluate, report],
+    context_settings={"max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="counterpoise")
 def cli() -> None:
     """Causal effects from observational data, by covariate balancing.
 
     Exit status: 0 done, 2 bad usage or input, 3 balance or a gate not reached, 1 anything else.
     """
-
-
-for _module in pkgutil.iter_modules(commands.__path__):
-    for _command in getattr(
-        importlib.import_module(f"counterpoise.commands.{_module.name}"), "COMMANDS", ()
-    ):
-        cli.add_command(_command)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The subcommands. A module here offers its own in a list named `COMMANDS`.
+"""The subcommands.
 
 All are imported for `--help`, so each imports NumPy, Beam and the like only when it runs.
 """

@@ -48,7 +48,5 @@ def _command(
     return click.Command(name, callback=run, params=params, help=kind.__doc__, epilog=_EPILOG)
 
 
-COMMANDS = [
-    _command("simulate", SimulateSettings, _simulate),
-    _command("evaluate", EvaluateSettings, _evaluate),
-]
+simulate = _command("simulate", SimulateSettings, _simulate)
+evaluate = _command("evaluate", EvaluateSettings, _evaluate)

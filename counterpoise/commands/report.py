@@ -10,6 +10,3 @@ def report(folder: str) -> None:
     from counterpoise.output.files import rebuild_report
 
     click.echo(rebuild_report(folder))
-
-
-COMMANDS = [report]

@@ -49,7 +49,7 @@ def show(result: Any) -> None:
         click.echo(repr(result))
 
 
-def _command(name: str) -> click.Command:
+def study_command(name: str) -> click.Command:
     kind = STUDIES[name]
 
     def run(arguments: tuple[str, ...], **flags: Any) -> None:
@@ -76,6 +76,3 @@ def _command(name: str) -> click.Command:
         epilog=_EPILOG,
         context_settings={"ignore_unknown_options": True},
     )
-
-
-COMMANDS = [_command(name) for name in STUDIES]

@@ -22,9 +22,7 @@ _PATTERNS = {"": "true|false", "N": "[0-9]+", "YYYY-MM-DD": "[0-9]{4}-[0-9]{2}-[
 
 @dataclass(frozen=True, kw_only=True)
 class Launch(Parsed):
-    study: str = setting(
-        choice(*STUDIES), "|".join(sorted(STUDIES)), "Which study to run.", REQUIRED
-    )
+    study: str = setting(choice(*STUDIES), "|".join(STUDIES), "Which study to run.", REQUIRED)
     input: str | None = setting(
         text, "INPUT", "Parquet or CSV in gs://, or bq://project.dataset.table. Or give a query."
     )
@@ -73,7 +71,7 @@ def _take(values: dict[str, Any], kind: type[Parsed]) -> dict[str, Any]:
 def _fields() -> dict[str, dict[str, Field[Any]]]:
     """Each parameter's declaration, by the study that has it."""
     found: dict[str, dict[str, Field[Any]]] = {}
-    for study, kind in sorted(STUDIES.items()):
+    for study, kind in STUDIES.items():
         for field in (*dataclasses.fields(Launch), *dataclasses.fields(kind)):
             found.setdefault(field.name, {})[study] = field
     return found

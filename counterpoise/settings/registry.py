@@ -1,14 +1,22 @@
-"""Every study by name. A settings class that sets `study` is one."""
+"""Every study by name."""
 
-import importlib
-import pkgutil
-
-from counterpoise import settings
+from counterpoise.settings.ate import AteSettings, ReweightSettings
+from counterpoise.settings.balance import BalanceSettings
+from counterpoise.settings.compare import CompareSettings
+from counterpoise.settings.mpe import MpeSettings
+from counterpoise.settings.patt import PattSettings
 from counterpoise.settings.study import StudySettings
+from counterpoise.settings.synth import SynthSettings
 
 STUDIES: dict[str, type[StudySettings]] = {
     kind.study: kind
-    for module in pkgutil.iter_modules(settings.__path__)
-    for kind in list(vars(importlib.import_module(f"{settings.__name__}.{module.name}")).values())
-    if isinstance(kind, type) and issubclass(kind, StudySettings) and "study" in vars(kind)
+    for kind in (
+        AteSettings,
+        BalanceSettings,
+        CompareSettings,
+        MpeSettings,
+        PattSettings,
+        ReweightSettings,
+        SynthSettings,
+    )
 }
