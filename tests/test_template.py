@@ -57,6 +57,11 @@ def test_the_metadata_is_current():
     assert written == parameters.metadata(), "run `make template-metadata`"
 
 
+def test_a_lists_default_is_shown_as_it_is_typed():
+    [methods] = (p for p in parameters.metadata()["parameters"] if p["name"] == "methods")
+    assert methods["helpText"].endswith("Default: microsynth,entropy,ipw,cbps.")
+
+
 def test_every_setting_is_a_parameter_and_none_is_one_of_beams():
     names = {parameter["name"] for parameter in parameters.metadata()["parameters"]}
     assert names >= {field.name for kind in STUDIES.values() for field in fields(kind)}

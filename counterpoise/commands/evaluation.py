@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from counterpoise.commands.options import given_values, options_of
+from counterpoise.commands.options import given_values, input_and_settings, options_of
 from counterpoise.commands.progress import progress
-from counterpoise.errors import InputError
 from counterpoise.settings.simulation import EvaluateSettings, SimulateSettings, WorldSettings
 
 _EPILOG = (
@@ -34,13 +33,9 @@ def _command(
     name: str, kind: type[WorldSettings], work: Callable[[str | None, Any], str]
 ) -> click.Command:
     def run(location: str | None, **flags: Any) -> None:
-        values = given_values(kind, flags)
-        configured = values.pop("input", None)
-        settings = kind(**values)
-        if settings.output is None:
-            raise InputError("--output is required.")
+        data, settings = input_and_settings(kind, given_values(kind, flags), location)
         with progress():
-            text = work(location or configured, settings)
+            text = work(data, settings)
         click.echo(text)
 
     location = click.Argument(["location"], required=False, metavar="[INPUT]")

@@ -9,7 +9,7 @@ import click
 
 from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
-from counterpoise.settings.fields import REQUIRED, Parsed, flag
+from counterpoise.settings.fields import REQUIRED, Parsed, flag, spelled_default
 
 _FIRST = ("treatment", "unit", "time", "start", "metrics", "covariates", "outcomes", "output")
 
@@ -25,9 +25,8 @@ def options_of(kind: type[Parsed]) -> list[click.Parameter]:
         text, metavar = field.metadata["help"], field.metadata["metavar"]
         if field.default is REQUIRED:
             text += "  [required]"
-        elif metavar and field.default not in (None, ()):
-            parts = field.default if isinstance(field.default, tuple) else [field.default]
-            text += f"  [default: {','.join(map(str, parts))}]"
+        elif default := spelled_default(field):
+            text += f"  [default: {default}]"
         shape = {"metavar": metavar, "multiple": True} if metavar else {"is_flag": True}
         options.append(click.Option([flag(field.name)], help=text, **shape))
     config = "A TOML file of these settings, and `input`. Flags win over it."
@@ -48,6 +47,16 @@ def given_values(kind: type[Parsed], flags: dict[str, Any]) -> dict[str, Any]:
         if given:
             values[name] = ",".join(given) if isinstance(given, tuple) else given
     return values
+
+
+def input_and_settings(
+    kind: type[Parsed], values: dict[str, Any], location: str | None
+) -> tuple[Any, Any]:
+    """INPUT, from the command line or else the config file, and settings that have an output."""
+    settings = kind(**{name: value for name, value in values.items() if name != "input"})
+    if values["output"] is None:
+        raise InputError("--output is required.")
+    return location or values.get("input"), settings
 
 
 def _read_config(path: str, known: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from counterpoise.commands.options import given_values, options_of
+from counterpoise.commands.options import given_values, input_and_settings, options_of
 from counterpoise.commands.progress import progress
 from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
@@ -56,14 +56,11 @@ def study_command(name: str) -> click.Command:
         values = given_values(kind, flags)
         with progress(values["log_format"]):
             location, beam_flags = split_arguments(arguments, click.get_current_context())
-            configured = values.pop("input", None)
-            settings = kind(**values)
-            if settings.output is None:
-                raise InputError("--output is required.")
+            data, settings = input_and_settings(kind, values, location)
             from counterpoise.pipelines.driver import run_on_beam
 
             gc.freeze()
-            show(run_on_beam(location or configured, settings, beam_flags))
+            show(run_on_beam(data, settings, beam_flags))
 
     return click.Command(
         name,

@@ -11,7 +11,16 @@ from dataclasses import Field, dataclass
 from typing import Any
 
 from counterpoise.errors import InputError
-from counterpoise.settings.fields import REQUIRED, Parsed, choice, flag, integer, setting, text
+from counterpoise.settings.fields import (
+    REQUIRED,
+    Parsed,
+    choice,
+    flag,
+    integer,
+    setting,
+    spelled_default,
+    text,
+)
 from counterpoise.settings.registry import STUDIES
 from counterpoise.settings.study import StudySettings
 from counterpoise.transforms.begin import USUAL_ROUNDS
@@ -84,8 +93,8 @@ def _is_switch(name: str) -> bool:
 def _parameter(name: str, fields: dict[str, Field[Any]]) -> dict[str, Any]:
     studies_by_help: dict[str, list[str]] = {}
     for study, field in fields.items():
-        default = "" if field.default in (REQUIRED, None, ()) else f" Default: {field.default}."
-        shown = field.metadata["help"] + (default if field.metadata["metavar"] else "")
+        default = spelled_default(field)
+        shown = field.metadata["help"] + (f" Default: {default}." if default else "")
         studies_by_help.setdefault(shown, []).append(study)
     helps = [
         shown if len(studies) == len(STUDIES) else f"For {', '.join(studies)}: {shown}"

@@ -1,13 +1,35 @@
-"""Settings of `ate` and `calibrate`, which weight every row to one population."""
+"""Settings of `ate` and `reweight`, which weight every row to one population."""
 
+import json
+import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from counterpoise.errors import InputError
 from counterpoise.settings.baselines import BaselineSettings
-from counterpoise.settings.fields import REQUIRED, setting
-from counterpoise.settings.study import BalancingSettings, TwoArmSettings, target_means
+from counterpoise.settings.fields import REQUIRED, label, number, setting
+from counterpoise.settings.study import BalancingSettings, TwoArmSettings
 
 _TARGETS = "Means to weight to, by feature name, in a JSON or TOML file."
+
+
+def target_means(value: Any) -> dict[str, float]:
+    """Means by feature name, from a mapping or from a JSON or TOML file."""
+    if not isinstance(value, Mapping) and not hasattr(value, "items"):
+        path = Path(value)
+        loads = {".json": json.loads, ".toml": tomllib.loads}.get(path.suffix.lower())
+        if loads is None:
+            raise ValueError("it must be a .json or .toml file of means by feature name")
+        value = dict(loads(path.read_text(encoding="utf-8-sig")))
+    means: dict[str, float] = {}
+    for name, mean in value.items():
+        if isinstance(mean, Mapping):
+            means |= target_means({f"{name}={label(k)}": v for k, v in mean.items()})
+        else:
+            means[str(name)] = number()(mean)
+    return means
 
 
 @dataclass(frozen=True, kw_only=True)

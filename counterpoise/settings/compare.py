@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from counterpoise.settings.fields import choice, each, setting
+from counterpoise.settings.fields import choice, distinct, setting
 from counterpoise.settings.patt import PattSettings
 
 ROBUST = "+dr"
@@ -15,18 +15,6 @@ METHODS = (*WEIGHTINGS, *(name + ROBUST for name in WEIGHTINGS))
 _TAKERS = dict.fromkeys(
     ("tolerance", "max_weight", "base_weight", "solver", "precision"), ("microsynth", "entropy")
 ) | dict.fromkeys(("penalty_c", "l1_ratio", "folds", "tune"), ("ipw",))
-
-
-def distinct(parse: Any) -> Any:
-    """A parser of a list that has something in it, and nothing twice."""
-
-    def parse_all(value: Any) -> tuple[Any, ...]:
-        items = each(parse)(value)
-        if not items or len(set(items)) < len(items):
-            raise ValueError("it must list at least one value, and none twice")
-        return tuple(items)
-
-    return parse_all
 
 
 def methods_setting(default: tuple[str, ...]) -> Any:

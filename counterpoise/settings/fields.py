@@ -1,14 +1,16 @@
 """How a setting is declared, and parsers that take its value as text or as a Python object."""
 
 import dataclasses
+import json
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from counterpoise.errors import InputError
 
 Parser = Callable[[Any], Any]
+Names = tuple[str, ...]
 REQUIRED: Any = dataclasses.MISSING
 
 
@@ -25,6 +27,14 @@ def switch(help: str) -> Any:  # noqa: A002
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def spelled_default(field: dataclasses.Field[Any]) -> str:
+    """As a user would type it. Empty for a switch, and for a setting that has none."""
+    if not field.metadata["metavar"] or field.default in (REQUIRED, None):
+        return ""
+    parts = field.default if isinstance(field.default, tuple) else [field.default]
+    return ",".join(map(str, parts))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,6 +64,10 @@ class Parsed:
             if self.given(name):
                 raise InputError(f"{flag(name)} is not supported {context}.")
 
+    def as_json(self, without: Collection[str]) -> dict[str, Any]:
+        kept = {k: v for k, v in dataclasses.asdict(self).items() if k not in without}
+        return dict(json.loads(json.dumps(kept)))
+
 
 def text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or value == "":
@@ -66,7 +80,7 @@ def label(value: Any) -> str:
     return str(value).lower() if str(value) in ("True", "False") else str(value)
 
 
-def names(value: Any) -> tuple[str, ...]:
+def names(value: Any) -> Names:
     """Comma-separated text is only split here: column lookup rejoins names that hold a comma."""
     return tuple(value.split(",") if isinstance(value, str) else map(str, value))
 
@@ -114,6 +128,18 @@ def each(parse: Parser) -> Parser:
     return lambda value: tuple(
         map(parse, names(value if isinstance(value, Iterable) else str(value)))
     )
+
+
+def distinct(parse: Parser) -> Parser:
+    """A parser of a list that has something in it, and nothing twice."""
+
+    def parse_all(value: Any) -> tuple[Any, ...]:
+        items = each(parse)(value)
+        if not items or len(set(items)) < len(items):
+            raise ValueError("it must list at least one value, and none twice")
+        return tuple(items)
+
+    return parse_all
 
 
 def number_or_column(value: Any) -> float | str:

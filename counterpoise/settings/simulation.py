@@ -1,15 +1,12 @@
 """Settings of `simulate` and `evaluate`."""
 
-import dataclasses
-import json
 from dataclasses import dataclass
 from typing import Any
 
 from counterpoise.settings import fields as parse
-from counterpoise.settings.compare import METHODS, CompareSettings, distinct, methods_setting
-from counterpoise.settings.fields import Parsed, setting, switch
-
-Names = tuple[str, ...]
+from counterpoise.settings.compare import METHODS, CompareSettings, methods_setting
+from counterpoise.settings.fields import Names, Parsed, distinct, setting, switch
+from counterpoise.settings.study import treated_value_setting
 
 SPECIFICATIONS = ("linear", "interactions", "forest")
 FEWEST_ROWS = 100
@@ -25,9 +22,7 @@ class WorldSettings(Parsed):
     """Where the covariates come from, and how the models of Algorithm 3 are trained."""
 
     treatment: str | None = setting(parse.text, "COL", "INPUT's column of who was treated.")
-    treated_value: str | None = setting(
-        parse.label, "VALUE", "The treated rows' value, unless it is 1 or true."
-    )
+    treated_value: str | None = treated_value_setting()
     covariates: Names = setting(parse.names, "LIST", "INPUT's covariates. 'x_*' is a pattern.", ())
     outcomes: Names = setting(parse.names, "LIST", "INPUT's outcomes.", ())
     exclude: Names = setting(parse.names, "LIST", "Columns to leave out of the covariates.", ())
@@ -51,9 +46,7 @@ class WorldSettings(Parsed):
 
     def recorded(self, *without: str) -> dict[str, Any]:
         """The settings that determine the result, as JSON data."""
-        left_out = ("output", "overwrite", *without)
-        kept = {k: v for k, v in dataclasses.asdict(self).items() if k not in left_out}
-        return dict(json.loads(json.dumps(kept)))
+        return self.as_json(("output", "overwrite", *without))
 
 
 @dataclass(frozen=True, kw_only=True)

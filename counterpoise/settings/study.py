@@ -1,22 +1,20 @@
 """The settings that all studies share, and the pieces that several of them add."""
 
 import dataclasses
-import json
-import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 from counterpoise.settings import fields as parse
 from counterpoise.settings.diagnostics import DiagnosticSettings
-from counterpoise.settings.fields import REQUIRED, setting, switch
+from counterpoise.settings.fields import REQUIRED, Names, setting, switch
 from counterpoise.settings.running import RunSettings
-
-Names = tuple[str, ...]
 
 # The worst standardised imbalance at which each solver stops.
 _PRECISION = {"newton": 1e-8, "momentum": 1e-6}
+
+
+def treated_value_setting() -> Any:
+    return setting(parse.label, "VALUE", "The treated rows' value, unless it is 1 or true.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,17 +84,13 @@ class StudySettings(RunSettings, DiagnosticSettings):
 
     def recorded(self) -> dict[str, Any]:
         """The settings that determine the answer, as JSON data."""
-        running = {field.name for field in dataclasses.fields(RunSettings)}
-        kept = {k: v for k, v in dataclasses.asdict(self).items() if k not in running}
-        return dict(json.loads(json.dumps(kept)))
+        return self.as_json([field.name for field in dataclasses.fields(RunSettings)])
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwoArmSettings(StudySettings):
     treatment: str = setting(parse.text, "COL", "The column that says who was treated.", REQUIRED)
-    treated_value: str | None = setting(
-        parse.label, "VALUE", "The treated rows' value, unless it is 1 or true."
-    )
+    treated_value: str | None = treated_value_setting()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,20 +110,3 @@ class BalancingSettings(StudySettings):
         super().check()
         if self.solver == "momentum":
             self.refuse(["max_weight"], "with --solver momentum")
-
-
-def target_means(value: Any) -> dict[str, float]:
-    """Means by feature name, from a mapping or from a JSON or TOML file."""
-    if not isinstance(value, Mapping) and not hasattr(value, "items"):
-        path = Path(value)
-        loads = {".json": json.loads, ".toml": tomllib.loads}.get(path.suffix.lower())
-        if loads is None:
-            raise ValueError("it must be a .json or .toml file of means by feature name")
-        value = dict(loads(path.read_text(encoding="utf-8-sig")))
-    means: dict[str, float] = {}
-    for name, mean in value.items():
-        if isinstance(mean, Mapping):
-            means |= target_means({f"{name}={parse.label(k)}": v for k, v in mean.items()})
-        else:
-            means[str(name)] = parse.number()(mean)
-    return means

@@ -7,9 +7,9 @@ from typing import Any
 
 from counterpoise.errors import InputError
 from counterpoise.settings import fields as parse
-from counterpoise.settings.fields import REQUIRED, setting, switch
+from counterpoise.settings.fields import REQUIRED, Names, setting, switch
 from counterpoise.settings.mpe import LENGTH
-from counterpoise.settings.study import BalancingSettings, Names
+from counterpoise.settings.study import BalancingSettings, treated_value_setting
 
 TABLES = ("treated_ids", "donor_ids", "attributes")
 NAMED_PERIODS = {"day": "1d", "week": "1w"}
@@ -56,9 +56,7 @@ class SynthSettings(BalancingSettings):
     )
     covariates: Names = setting(parse.names, "LIST", "Attributes of the units, to balance too.", ())
     treatment: str | None = setting(parse.text, "COL", "A column that is ever 1 for the treated.")
-    treated_value: str | None = setting(
-        parse.label, "VALUE", "The treated rows' value, unless it is 1 or true."
-    )
+    treated_value: str | None = treated_value_setting()
     treated_ids: str | InMemory | None = setting(table, "INPUT", "A table of the treated units.")
     donor_ids: str | InMemory | None = setting(
         table, "INPUT", "A table of the donors (default: every other unit)."
