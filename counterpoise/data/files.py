@@ -12,6 +12,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import fs
 
 from counterpoise.errors import CounterpoiseError, InputError
@@ -68,6 +69,13 @@ def read_bytes(location: str) -> bytes | None:
     with suppress(FileNotFoundError), filesystem.open_input_file(path) as file:
         return bytes(file.read())
     return None
+
+
+def read_parquet(location: str) -> pa.Table:
+    """One file, whole."""
+    filesystem, path = locate(location)
+    with filesystem.open_input_file(path) as file:
+        return pq.ParquetFile(file).read()
 
 
 def names_under(folder: str) -> list[str]:

@@ -57,11 +57,11 @@ def _root_and_pattern(filesystem: fs.FileSystem, path: str) -> tuple[str, tuple[
     """A folder that exists is taken as it is, even if its name has a wildcard in it."""
     parts = PurePosixPath(path).parts
     wild = [i for i, part in enumerate(parts) if re.search(r"[*?\[]", part)]
-    depth = len(parts) if not wild or _exists(filesystem, path) else wild[0]
+    depth = len(parts) if not wild or _is_folder(filesystem, path) else wild[0]
     if depth == 0:
         raise InputError(f"A bucket's name cannot be a pattern, as it is in gs://{path}.")
     root = str(PurePosixPath(*parts[:depth]))
-    while depth < len(parts) - 1 and _exists(filesystem, f"{root}/{parts[depth]}"):
+    while depth < len(parts) - 1 and _is_folder(filesystem, f"{root}/{parts[depth]}"):
         root, depth = f"{root}/{parts[depth]}", depth + 1
     return root, parts[depth:]
 
@@ -72,7 +72,7 @@ def _is_data(path: str, root: str, pattern: tuple[str, ...]) -> bool:
     return not hidden and _matches(below, pattern)
 
 
-def _exists(filesystem: fs.FileSystem, path: str) -> bool:
+def _is_folder(filesystem: fs.FileSystem, path: str) -> bool:
     return bool(filesystem.get_file_info(path).type == fs.FileType.Directory)
 
 

@@ -80,7 +80,7 @@ def resolve(settings: StudySettings, source: Source) -> Roles:
     products = _products(lookup, settings.covariates, "covariates", taken, excluded)
     if not products:
         raise InputError("--covariates leaves no column to balance.")
-    extra = _products(lookup, settings.get("diagnose") or (), "diagnose", taken, ())
+    extra = _products(lookup, settings.diagnose, "diagnose", taken, ())
     covariates = list(dict.fromkeys(itertools.chain(*products, *extra)))
     _check_overlaps(covariates, outcomes, single, source)
     schema = source.schema(list(dict.fromkeys([*covariates, *outcomes, *sorted(taken)])))

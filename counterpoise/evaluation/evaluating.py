@@ -1,6 +1,5 @@
 """`evaluate`: repetitions, each kept as it ends, and then the tables and the page."""
 
-import logging
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,11 @@ from counterpoise.evaluation.populations import open_population
 from counterpoise.evaluation.repetitions import Pool, Record, pool_size
 from counterpoise.evaluation.scores import score_tables
 from counterpoise.evaluation.text import evaluation_text
+from counterpoise.logs import log
 from counterpoise.output.tables import write_csv
 from counterpoise.settings.fields import flag
 from counterpoise.settings.simulation import EvaluateSettings
 from counterpoise.version import __version__
-
-log = logging.getLogger("counterpoise")
 
 MARKER, PAGE = "evaluation.json", "report.html"
 _REPETITION = "repetition-{:06}.json"

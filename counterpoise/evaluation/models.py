@@ -4,7 +4,6 @@ The outcomes are drawn without regard to the treatment, so the true effect is 0.
 """
 
 import importlib.util
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,10 +19,9 @@ from counterpoise.data.treatment import check_treatment, is_treated
 from counterpoise.errors import InputError
 from counterpoise.evaluation.encoding import Encoder, interacting, level_counts, numbers_of
 from counterpoise.evaluation.populations import Population
+from counterpoise.logs import log
 from counterpoise.settings.simulation import WorldSettings
 from counterpoise.threads import cores
-
-log = logging.getLogger("counterpoise")
 
 _BLOCK_CELLS = 8_000_000
 _RIDGE = 1.0  # on standardised features, one row's worth: it only settles collinear columns

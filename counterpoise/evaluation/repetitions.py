@@ -1,6 +1,5 @@
 """One repetition: a simulated table for each specification and size, analysed by every method."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +13,10 @@ from counterpoise.errors import BalanceError, InputError
 from counterpoise.evaluation.models import Models, Truth
 from counterpoise.evaluation.populations import Population
 from counterpoise.evaluation.simulation import simulated
+from counterpoise.logs import log
 from counterpoise.settings.simulation import SPECIFICATIONS, EvaluateSettings
 from counterpoise.studies.in_process import run_in_process
 from counterpoise.studies.machine import Study
-
-log = logging.getLogger("counterpoise")
 
 Record = dict[str, Any]
 

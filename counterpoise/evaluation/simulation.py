@@ -1,6 +1,5 @@
 """`simulate`: one semi-synthetic table by Algorithm 3, made and written a part at a time."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 from uuid import uuid4
@@ -15,10 +14,9 @@ from counterpoise.errors import InputError
 from counterpoise.evaluation.folders import Folder
 from counterpoise.evaluation.models import Models, require_models
 from counterpoise.evaluation.populations import BuiltIn, Population, open_population
+from counterpoise.logs import log
 from counterpoise.settings.simulation import SimulateSettings
 from counterpoise.version import __version__
-
-log = logging.getLogger("counterpoise")
 
 MARKER = "_simulation.json"  # readers of Parquet folders pass over names that start with _ or .
 _BUILT_IN_ROWS = 100_000

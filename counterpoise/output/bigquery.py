@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from counterpoise.data.columns import is_text, value_type
-from counterpoise.data.files import is_local, locate, names_under, writing
+from counterpoise.data.files import is_local, names_under, read_parquet, writing
 from counterpoise.data.warehouse import SCHEME, Connection, quoted, reported
 from counterpoise.errors import InputError
 from counterpoise.output.tables import estimates_table
@@ -71,7 +71,7 @@ class Dataset:
             }
             if parts := [f"{weights}/{n}" for n in names_under(weights) if n.startswith("part-")]:
                 loaded["weights"] = self._load(
-                    drafts, _read(parts[0]).schema, partial(self._load_parts, weights, parts)
+                    drafts, read_parquet(parts[0]).schema, partial(self._load_parts, weights, parts)
                 )
             statements = [
                 f"DELETE FROM {self._quoted(table)} WHERE run_date = {self._date}"
@@ -161,7 +161,7 @@ class Dataset:
 
     def _load_parts(self, folder: str, parts: list[str], table: str, config: Any) -> Any:
         if is_local(folder):
-            return self._upload(map(_read, parts), table, config)
+            return self._upload(map(read_parquet, parts), table, config)
         return self.connection.client.load_table_from_uri(
             f"{folder}/part-*", table, job_config=config
         )
@@ -177,12 +177,6 @@ class Dataset:
             return self.connection.client.load_table_from_file(
                 file, table, rewind=True, job_config=config
             )
-
-
-def _read(location: str) -> pa.Table:
-    filesystem, path = locate(location)
-    with filesystem.open_input_file(path) as file:
-        return pq.ParquetFile(file).read()
 
 
 def _with_stable_types(table: pa.Table) -> pa.Table:

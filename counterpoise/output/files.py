@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from counterpoise.data.files import absolute, create, locate
+from counterpoise.data.files import absolute, locate, write_bytes
 from counterpoise.errors import InputError
 from counterpoise.output.tables import estimates_table, read_csv, write_csv
 from counterpoise.output.views import view
@@ -33,9 +33,7 @@ def page_of(findings: Findings) -> str:
 def rebuild_report(folder: str) -> str:
     """Write the folder's page again, and return where it is."""
     folder = absolute(folder)
-    page = page_of(read_findings(folder))
-    with create(f"{folder}/{REPORT}") as sink:
-        sink.write(page.encode())
+    write_bytes(f"{folder}/{REPORT}", page_of(read_findings(folder)).encode())
     return f"{folder}/{REPORT}"
 
 

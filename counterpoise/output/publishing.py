@@ -32,7 +32,7 @@ from counterpoise.studies.machine import Stopped, Study
 from counterpoise.version import __version__
 
 # Looked for before the study runs. The rest are known, and looked for, only when it is published.
-_USUAL_FILES = (files.SUMMARY, "estimates.csv", "balance.csv", "report.html")
+_USUAL_FILES = (files.SUMMARY, "estimates.csv", "balance.csv", files.REPORT)
 _NOT_IN_A_CHECKPOINT = ("overwrite", "warm_start", "log_format", "output_dataset")
 
 

@@ -83,7 +83,7 @@ def rounds_per_job(options: PipelineOptions, settings: StudySettings) -> int:
     """
     processes = options.view_as(DirectOptions).direct_running_mode == "multi_processing"
     costly = processes or on_cluster(options)
-    if settings.get("solver") == "momentum":
+    if settings.solver == "momentum":
         return 32 if costly else 16
     return 16 if costly else 1
 

@@ -8,7 +8,7 @@ from typing import Any
 Figure = dict[str, Any]
 
 INK, MUTED, GRID = "#1b2430", "#667085", "#e8ebf0"
-BLUE, ORANGE, GREY, RED = "#2457c5", "#d9730d", "#98a2b3", "#c0362c"
+BLUE, ORANGE, GREY = "#2457c5", "#d9730d", "#98a2b3"
 ARM_COLOURS = {"treated": BLUE, "control": ORANGE}
 _FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, Helvetica, Arial, sans-serif"
 

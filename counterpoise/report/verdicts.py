@@ -7,6 +7,7 @@ from counterpoise.report.wording import counted, listing, number, share
 from counterpoise.studies.diagnostics.summary import METRICS, SMD_THRESHOLD, THIN
 from counterpoise.studies.intervals import FEWEST_UNITS
 
+_APART = SMD_THRESHOLD * (1 + 1e-4)  # a tolerance at the threshold is met only to rounding
 _RATIO = 2  # a variance ratio should lie between this and its inverse
 _HEAVY, _DOMINANT = 0.05, 0.2  # one row's share of its arm's weight
 _SAMPLING = 2.5  # over the root of the sample's size: how far off a sampled KS distance may be
@@ -53,7 +54,7 @@ def balance(reading: Reading) -> Verdict:
         f"The largest gap in means was {before:.2f} standard deviations before weighting, and is "
         + ("now zero." if after < 1e-5 else f"now {number(after, 2)}.")
     )
-    if after > SMD_THRESHOLD * (1 + 1e-4):
+    if after > _APART:
         names = _apart(balanced)
         where = f"Still apart: {listing(names)}." if names else "Some groups are still apart."
         return Verdict("Balance", "bad", "Not balanced", [gaps, where])
@@ -72,7 +73,7 @@ def balance(reading: Reading) -> Verdict:
 
 def _apart(features: list[Record]) -> list[str]:
     worst = sorted(features, key=lambda row: -abs(row["smd_after"]))
-    return [row["feature"] for row in worst if abs(row["smd_after"]) > SMD_THRESHOLD * (1 + 1e-4)]
+    return [row["feature"] for row in worst if abs(row["smd_after"]) > _APART]
 
 
 def _shape_doubts(features: list[Record], diagnostics: Record) -> list[str]:

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from counterpoise.arrays import Array
 from counterpoise.data.features import Design
-from counterpoise.data.files import absolute, exists, locate
+from counterpoise.data.files import absolute, exists, read_parquet
 from counterpoise.data.staged import Group
 from counterpoise.errors import InputError
 from counterpoise.logs import log
@@ -51,10 +50,8 @@ def load(folder: str | None) -> pa.Table | None:
     if not exists(location) and exists(f"{absolute(folder)}/summary.json"):
         log.warning(f"The method in --warm-start {folder} has no duals, so the solver starts cold.")
         return None
-    filesystem, path = locate(location)
     try:
-        with filesystem.open_input_file(path) as file:
-            return pq.ParquetFile(file).read().select(_COLUMNS)
+        return read_parquet(location).select(_COLUMNS)
     except (OSError, KeyError, pa.ArrowInvalid) as error:
         raise InputError(
             f"--warm-start {folder} holds no earlier result's duals: {error}"

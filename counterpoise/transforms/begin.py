@@ -31,7 +31,7 @@ class Begin(beam.PTransform):
 
 
 def require_few_rounds(settings: StudySettings) -> None:
-    if settings.get("solver") == "momentum":
+    if settings.solver == "momentum":
         raise InputError(
             "--solver momentum takes thousands of rounds, more than one job's graph can hold. Use "
             "the default solver, or the counterpoise command."

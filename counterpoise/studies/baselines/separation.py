@@ -30,7 +30,7 @@ class Obstacle:
     """Why there is no fit."""
 
     arm: int  # the weighted arm, which lacks such rows
-    features: list[int]  # that separate. None means that the fit did not converge.
+    features: list[int]  # that separate. If there are none, the fit did not converge.
 
     def failure(self, plan: Plan) -> Failure:
         method, folds = plan.settings.get("method"), plan.settings.get("folds")
