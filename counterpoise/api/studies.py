@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from counterpoise.api.keywords import keyword_function
-from counterpoise.data.inputs import is_location, open_source
+from counterpoise.data.inputs import clean_up, is_location, open_source, opened_sources
 from counterpoise.data.store import MemoryStore
 from counterpoise.errors import CounterpoiseWarning, InputError
+from counterpoise.logs import formatted
+from counterpoise.output.files import read_summary
 from counterpoise.output.result import Result
 from counterpoise.settings.registry import STUDIES
 from counterpoise.settings.study import StudySettings
@@ -29,12 +32,28 @@ def run(data: Any, settings: StudySettings, pipeline_options: Any = None) -> Res
         return run_on_beam(data, settings, pipeline_options)
     if pipeline_options is not None:
         raise InputError("pipeline_options needs a path: data in memory does not run on Beam.")
-    from counterpoise.output.publishing import memory_output
+    settings.refuse(["staging", "query"], "for data in memory")
+    with formatted(settings.log_format), opened_sources() as sources:
+        result = _run_in_memory(data, warm_start.if_present(settings))
+    clean_up(sources)
+    return result
 
-    store, settings = MemoryStore(), warm_start.if_present(settings)
-    with memory_output(settings) as publish:
+
+def _run_in_memory(data: Any, settings: StudySettings) -> Result:
+    """The output, if there is one, is claimed first, so that a refusal comes before the work."""
+    store, place = MemoryStore(), None
+    with ExitStack() as held:
+        if settings.output is not None or settings.output_dataset is not None:
+            from counterpoise.output.publishing import Run, claimed, some_output
+
+            place = Run.plan(held.enter_context(some_output(settings)))
+            held.enter_context(claimed(place))
         findings = run_in_process(Study.start(settings, open_source(data, settings)), store)
-        publish(findings, store)
+        if place is not None:
+            for name, table in store.weights.items():
+                place.store.put_weights(name, table)
+            place.publish(findings)
+            findings.summary.update(read_summary(place.output))
     return Result.in_memory(findings, store, data)
 
 

@@ -16,11 +16,10 @@ from counterpoise.data.files import (
     remove_if_empty,
     remove_tree,
 )
-from counterpoise.data.inputs import clean_up, opened_sources
 from counterpoise.data.source import Source
-from counterpoise.data.store import CHECKPOINT, FolderStore, MemoryStore
+from counterpoise.data.store import CHECKPOINT, FolderStore
 from counterpoise.errors import CounterpoiseError, InputError
-from counterpoise.logs import formatted, log
+from counterpoise.logs import log
 from counterpoise.output import files, ownership
 from counterpoise.output.bigquery import Dataset
 from counterpoise.output.claim import WORK, Claim, locked, missing_folders
@@ -228,23 +227,3 @@ def some_output(settings: StudySettings) -> Iterator[StudySettings]:
         return
     with tempfile.TemporaryDirectory(prefix="counterpoise-") as folder:
         yield dataclasses.replace(settings, output=folder)
-
-
-@contextmanager
-def memory_output(settings: StudySettings) -> Iterator[Callable[[Findings, MemoryStore], None]]:
-    """For a study in this process: a function that publishes it, if it has somewhere to go."""
-    settings.refuse(["staging", "query"], "for data in memory")
-    with formatted(settings.log_format), opened_sources() as sources:
-        if settings.output is None and settings.output_dataset is None:
-            yield lambda findings, store: None
-        else:
-            with some_output(settings) as placed, claimed(run := Run.plan(placed)):
-
-                def publish(findings: Findings, store: MemoryStore) -> None:
-                    for name, table in store.weights.items():
-                        run.store.put_weights(name, table)
-                    run.publish(findings)
-                    findings.summary.update(files.read_summary(run.output))
-
-                yield publish
-    clean_up(sources)
