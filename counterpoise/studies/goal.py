@@ -104,6 +104,11 @@ def goal_of(plan: Plan, sample: Sample, arm: int) -> Goal:
     )
 
 
+def varying(plan: Plan, sample: Sample) -> Array:
+    """(p,) bool: the intercept, and the balanced features that are not the same in every row."""
+    return np.append(True, plan.design.balanced & ~sample.pooled(plan.estimand.arms).constant)
+
+
 def _shut_out(moments: Moments, center: Array, scale: Array, slack: Array) -> Array:
     """Starting duals that give weight 0 to the rows of a category which the target lacks.
 

@@ -18,7 +18,7 @@ from counterpoise.data.rows import Rows
 from counterpoise.data.staged import Group
 from counterpoise.errors import InputError
 from counterpoise.solvers import cbps
-from counterpoise.solvers.curvature import solve_symmetric
+from counterpoise.studies.baselines import regression
 from counterpoise.studies.baselines.folds import Folds, Model
 from counterpoise.studies.baselines.gmm import SecondStep, Terms
 from counterpoise.studies.baselines.ipw import (
@@ -150,8 +150,7 @@ class Cbps(PropensityFit):
     def _finish(self, gradient: Array) -> None:
         assert self.unfinished and self.result and self.information is not None
         free = self.fit.regressors.free
-        information = self.information[0][np.ix_(free, free)]
-        self.unfinished.adjoints[3][:, free] = solve_symmetric(information, gradient[:, free])
+        self.unfinished.adjoints[3] = regression.solve(self.information[0], free, gradient)
         self.result.feedback, self.unfinished = self.unfinished, None
 
     def errors(self) -> dict[int, list[float]]:

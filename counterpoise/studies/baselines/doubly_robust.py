@@ -32,6 +32,7 @@ from counterpoise.studies.baselines.regression import (
     WithOutcomes,
 )
 from counterpoise.studies.baselines.separation import Certain
+from counterpoise.studies.goal import varying
 from counterpoise.studies.masses import Probing
 from counterpoise.studies.plan import Measure, Plan, Work, WorkSums
 from counterpoise.studies.replicates import Multipliers, Tally, Tallying
@@ -105,9 +106,7 @@ class DoublyRobust(Weighting):
     def start(cls, plan: Plan, group: Group) -> "DoublyRobust":
         inner = pkgutil.resolve_name(plan.settings.get("method_weighting"))(plan, group)
         sample = plan.sample(group)
-        varies = ~sample.pooled(plan.estimand.arms).constant
-        free = np.concatenate([[True], plan.design.balanced & varies])
-        return cls(inner, Arms.of(plan.estimand, sample), free)
+        return cls(inner, Arms.of(plan.estimand, sample), varying(plan, sample))
 
     def work(self) -> Work:
         arms, fitted = self.arms, self.arms.estimand.fitted

@@ -21,7 +21,7 @@ from counterpoise.solvers.schedule import Schedule
 from counterpoise.solvers.sums import HessianRequest, Probe, Sums
 from counterpoise.studies.baselines.folds import Folds
 from counterpoise.studies.estimand import Estimand
-from counterpoise.studies.goal import goal_of
+from counterpoise.studies.goal import goal_of, varying
 from counterpoise.studies.masses import ArmMasses, Probing
 from counterpoise.studies.plan import Plan, Sample, Work, WorkSums
 from counterpoise.studies.weighting import Job
@@ -83,7 +83,7 @@ class Regressors:
     def of(cls, plan: Plan, group: Group, *, penalised: bool) -> "Regressors":
         sample, arm = plan.sample(group), plan.estimand.fitted[0]
         frame, pooled = sample.frame, sample.pooled(tuple(SIGN))
-        free = np.concatenate([[True], plan.design.balanced & ~pooled.constant])
+        free = varying(plan, sample)
         start = np.zeros(len(free))
         if not penalised:
             # As in entropy balancing, a category has a reference level, and the rows of a level

@@ -34,6 +34,7 @@ class NormalEquations(Measure):
 
 
 def solve(gram: Array, free: Array, right: Array) -> Array:
+    """For each row of `right` (k, p), with the coefficients that are not free held at 0."""
     solution = np.zeros_like(right)
     solution[:, free] = solve_symmetric(gram[np.ix_(free, free)], right[:, free])
     return solution

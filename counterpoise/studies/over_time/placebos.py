@@ -34,7 +34,7 @@ from counterpoise.solvers.problem import SOLVED, Problem
 from counterpoise.solvers.schedule import Schedule
 from counterpoise.solvers.sums import Probe, Sums, link_for
 from counterpoise.studies.findings import Findings
-from counterpoise.studies.goal import goal_of
+from counterpoise.studies.goal import goal_of, varying
 from counterpoise.studies.machine import Phase, Scan
 from counterpoise.studies.masses import ArmMasses, Probing
 from counterpoise.studies.plan import Measure, Plan
@@ -238,7 +238,7 @@ class Targeting(Phase):
         plan, aims, sample = self.plan, _pooled(sums), self.plan.sample(None)
         goal, size = goal_of(plan, sample, CONTROL), sample.totals[TREATED].rows
         (count, width), units = aims.features.shape, size + goal.totals.rows
-        free = np.append(True, plan.design.balanced & ~sample.pooled(_ARMS).constant)
+        free = varying(plan, sample)
         targets, slack = aims.features / size, np.tile(goal.slack, (count, 1))
         problem = Problem(goal.link, targets, slack, np.zeros_like(targets), free, _PRECISION)
         cap = goal.masses().cap
