@@ -13,6 +13,7 @@ FEWEST_UNITS = 20  # below this, in an arm, large-sample intervals cover far too
 MOST_FAILED = 0.01
 _UNDEFINED = "A ratio has no estimate, because its denominator's mean is 0 in an arm."
 _CLEARLY = NormalDist().inv_cdf(0.975)  # standard errors above zero, for a lift to be reported
+_SIDES = np.array([[-1.0], [1.0]])
 
 
 @dataclass
@@ -38,16 +39,8 @@ def estimate_records(
         has_lift = lifts & (control > _CLEARLY * np.sqrt(control_variance))
         lift = np.where(has_lift, effect / control, np.nan)
         error, z = np.sqrt(variance), NormalDist().inv_cdf(0.5 + level / 2)
-        sides = np.array([[-1.0], [1.0]])
-        interval = effect + sides * z * error
-        # Fieller's interval: the lifts L at which effect - L control is within z errors of zero.
-        # Unlike the delta method's, it holds zero exactly when the effect's interval does.
-        noise = np.where(has_lift, z**2 * evidence.covariance / control**2, np.nan)
-        spread = noise[1] - 2 * lift * noise[2] + lift**2 * noise[0]
-        half = np.sqrt(np.maximum(spread - (noise[1] * noise[0] - noise[2] ** 2), 0))
-        lift_interval = (lift - noise[2] + sides * half) / np.where(
-            noise[0] < 1, 1 - noise[0], np.nan
-        )
+        interval = effect + _SIDES * z * error
+        lift_interval = _fieller(lift, z**2 * evidence.covariance / control**2)
         if evidence.replicates is not None:
             kept = evidence.replicates[~np.isnan(evidence.replicates[:, 1]).all(axis=1)]
             failed = len(evidence.replicates) - len(kept)
@@ -57,17 +50,15 @@ def estimate_records(
                     "balanced, so there is no interval. A --tolerance makes them easier."
                 )
             else:
-                effects, ends = kept[:, 1] - kept[:, 0], [0.5 - level / 2, 0.5 + level / 2]
-                error = effects.std(axis=0, ddof=1)
-                # These positions, (K + 1) p, give a percentile interval its level at any K.
-                interval = np.quantile(effects, ends, axis=0, method="weibull")
-                lift_interval = np.quantile(effects / kept[:, 0], ends, axis=0, method="weibull")
+                effects = kept[:, 1] - kept[:, 0]
+                error, interval = effects.std(axis=0, ddof=1), _percentiles(effects, level)
+                lift_interval = _percentiles(effects / kept[:, 0], level)
                 lift_interval[:, ~has_lift] = np.nan
         # An outcome that the features determine has an effect and an error of pure rounding.
         rounding = 1e-12 * np.abs(evidence.means).max(axis=0) + 1e-4 * np.sqrt(control_variance)
         rounding *= error < rounding
-        interval = interval + sides * (np.abs(shift) + rounding)
-        lift_interval += sides * (np.abs(shift - lift * bias[0]) + rounding) / np.abs(control)
+        interval = interval + _SIDES * (np.abs(shift) + rounding)
+        lift_interval += _SIDES * (np.abs(shift - lift * bias[0]) + rounding) / np.abs(control)
         excess = np.maximum(np.abs(effect) - np.abs(shift) - rounding, 0)
         p_values = np.array(
             [math.erfc(t / math.sqrt(2)) for t in np.where(excess, excess / error, 0)]
@@ -97,6 +88,23 @@ def estimate_records(
         }
         for i, name in enumerate(evidence.names)
     ]
+
+
+def _fieller(lift: Array, noise: Array) -> Array:
+    """(2, m): the lifts L at which effect - L control is within z errors of zero.
+
+    `noise` is z^2 covariance / control^2. Unlike the delta method's, this interval holds zero
+    exactly when the effect's does.
+    """
+    control, effect, both = noise
+    spread = effect - 2 * lift * both + lift**2 * control
+    half = np.sqrt(np.maximum(spread - (effect * control - both**2), 0))
+    return np.asarray((lift - both + _SIDES * half) / np.where(control < 1, 1 - control, np.nan))
+
+
+def _percentiles(replicates: Array, level: float) -> Array:
+    """(2, m). These positions, (K + 1) p, give the interval its level at any K."""
+    return np.quantile(replicates, [0.5 - level / 2, 0.5 + level / 2], axis=0, method="weibull")
 
 
 def false_discovery_adjusted(p_values: Array) -> Array:
