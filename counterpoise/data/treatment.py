@@ -1,8 +1,12 @@
 """Telling the treated from the controls, without ever guessing."""
 
+from collections import Counter
 from collections.abc import Mapping
 
-from counterpoise.data.columns import MISSING
+import numpy as np
+
+from counterpoise.arrays import Array
+from counterpoise.data.columns import MISSING, Column, labels
 from counterpoise.data.lookup import quoted
 from counterpoise.errors import InputError
 
@@ -18,6 +22,17 @@ def is_treated(label: str, treated_value: str | None) -> bool:
         return label == treated_value or float(label) == float(treated_value)
     except ValueError:
         return False
+
+
+def treated_rows(
+    name: str, column: Column, treated_value: str | None
+) -> tuple[Array, Counter[str]]:
+    """Whether each row is treated, and the counts for `check_treatment`. Nulls are refused."""
+    codes, values = labels(name, column)
+    if MISSING in values:
+        raise InputError(f"The treatment {name!r} has nulls. Fill them in, or drop those rows.")
+    treated = np.array([is_treated(value, treated_value) for value in values])[codes]
+    return treated, Counter(dict(zip(values, np.bincount(codes).tolist(), strict=True)))
 
 
 def check_treatment(column: str, counts: Mapping[str, int], treated_value: str | None) -> None:

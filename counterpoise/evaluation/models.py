@@ -13,11 +13,10 @@ import pyarrow as pa
 from numpy.random import Generator
 
 from counterpoise.arrays import Array
-from counterpoise.data import columns
 from counterpoise.data.source import even_spans
-from counterpoise.data.treatment import check_treatment, is_treated
+from counterpoise.data.treatment import check_treatment, treated_rows
 from counterpoise.errors import InputError
-from counterpoise.evaluation.encoding import Encoder, interacting, level_counts, numbers_of
+from counterpoise.evaluation.encoding import Encoder, interacting, numbers_of
 from counterpoise.evaluation.populations import Population
 from counterpoise.logs import log
 from counterpoise.settings.simulation import WorldSettings
@@ -68,7 +67,9 @@ class Models:
     ) -> None:
         log.info(f"training the {specification} models on {len(training):,} rows")
         roles = population.roles
-        treated = _treated(training, str(roles.treatment), settings.treated_value)
+        treatment = str(roles.treatment)
+        treated, counts = treated_rows(treatment, training[treatment], settings.treated_value)
+        check_treatment(treatment, counts, settings.treated_value)
         outcomes = np.column_stack([_outcome(training, name) for name in roles.outcomes])
         interact = population.interact if specification == "interactions" else ()
         self._encoder = Encoder(training, roles, interact)
@@ -127,14 +128,6 @@ class _Forests:
     def predict(self, features: Array) -> Array:
         expected = [forest.predict(features) for forest in self._outcomes]
         return np.column_stack([self._selection.predict_proba(features)[:, 1], *expected])
-
-
-def _treated(table: pa.Table, name: str, treated_value: str | None) -> Array:
-    codes, labels = columns.labels(name, table[name])
-    if columns.MISSING in labels:
-        raise InputError(f"The treatment {name!r} has nulls. Drop those rows first.")
-    check_treatment(name, level_counts(table, name), treated_value)
-    return np.array([is_treated(label, treated_value) for label in labels])[codes]
 
 
 def _outcome(table: pa.Table, name: str) -> Array:

@@ -1,6 +1,5 @@
 """The first scan of `synth`: read the panel and its side tables, and shuffle them all by unit."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -16,7 +15,7 @@ from counterpoise.data.inputs import open_source
 from counterpoise.data.lookup import quoted
 from counterpoise.data.source import Batch, Source
 from counterpoise.data.store import Store
-from counterpoise.data.treatment import check_treatment, is_treated
+from counterpoise.data.treatment import check_treatment, treated_rows
 from counterpoise.errors import InputError
 from counterpoise.merging import merge
 from counterpoise.settings.fields import flag
@@ -149,13 +148,10 @@ class Scattering(Request):
         for line, name in enumerate(roles.outcomes):
             rows[str(line)] = regrouping.narrowed(columns.numbers(name, table[name]))
         if roles.treatment is not None:
-            codes, values = columns.labels(roles.treatment, table[roles.treatment])
-            if columns.MISSING in values:
-                raise InputError(f"The treatment {roles.treatment!r} has nulls. Fill them in.")
-            counts = Counter(dict(zip(values, np.bincount(codes).tolist(), strict=True)))
+            treated_value = self.layout.settings.treated_value
+            on, counts = treated_rows(roles.treatment, table[roles.treatment], treated_value)
+            rows["on"] = on.astype(np.uint8)
             found.treatment = dict(counts.most_common(_TREATMENT_VALUES_KEPT))
-            treated = self.layout.settings.treated_value
-            rows["on"] = np.array([is_treated(v, treated) for v in values], np.uint8)[codes]
         return rows
 
 
