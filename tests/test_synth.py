@@ -245,6 +245,45 @@ def test_summing_into_periods(panel, period, edges, times, incomplete):
     assert any("incomplete" in warning for warning in found.summary["warnings"]) == bool(incomplete)
 
 
+WORKDAYS = pd.bdate_range("2024-01-04", periods=16)
+
+
+def at_times(times):
+    """A panel whose periods are at these times, and its study, which starts at the sixth."""
+    panel = histories.panel(400, len(times), 5, 0, lift=0.05)
+    return panel.assign(time=pd.Index(times)[panel.time]), STUDY | {"start": times[5]}
+
+
+@pytest.mark.parametrize(
+    ("times", "between"),
+    [
+        ([0, 1, 3, 4, 5, 6, 7, 8], "1 and 3"),
+        ([0, 1, 2, 3, 4, 5, 6, 9], "6 and 9"),
+        ([0, 0.1, 0.2, 0.3, 0.5, 0.6, 0.7, 0.9], "0.3 and 0.5"),
+        (WEEKS.delete(5), "2024-03-06 and 2024-03-20"),
+        (MONTHS.delete(1), "2024-01-01 and 2024-03-01"),
+        (LOCAL.delete(4), "2024-03-09 and 2024-03-11"),
+        (WORKDAYS.delete(9), "2024-01-16 and 2024-01-18"),
+    ],
+)
+def test_a_period_that_every_unit_lacks_is_noticed(times, between):
+    panel, study = at_times(times)
+    with pytest.raises(cp.InputError, match=f"No unit has a row between {between}.*--fill-zero"):
+        cp.synth(panel, **study)
+
+
+@pytest.mark.parametrize("times", [MONTHS, LOCAL, WORKDAYS, [1, 2, 4, 8, 16, 32, 64, 128]])
+def test_uneven_times_without_a_gap_are_each_a_period(times):
+    panel, study = at_times(times)
+    assert_alike(cp.synth(panel, **study), cp.synth(at_times(range(len(times)))[0], **STUDY))
+
+
+def test_fill_zero_covers_a_period_that_every_unit_lacks(panel):
+    absent = panel.time.isin([1, 6])
+    panel.loc[absent, ["m0", "m1"]] = 0
+    assert_alike(cp.synth(panel[~absent], **STUDY, fill_zero=True), by_pivoting(panel))
+
+
 def where(column, value, condition):
     return lambda p: p.assign(**{column: p[column].mask(p.eval(condition), value)})
 

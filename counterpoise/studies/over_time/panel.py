@@ -181,6 +181,8 @@ class ReadingPanel(regrouping.Regrouping):
         if layout.roles.treatment is not None:
             check_treatment(layout.roles.treatment, found.treatment, layout.settings.treated_value)
         periods = layout.calendar.periods(found.seen, layout.settings.validation_periods)
+        if not layout.settings.fill_zero:
+            layout.calendar.refuse_gaps(found.seen)
         names = {table: sorted(own) for table, own in found.names.items()}
         request = Pivoting(layout, periods, layout.wide_roles(periods), names)
         cells = found.rows[PANEL] * len(layout.panel_columns)

@@ -13,6 +13,7 @@ from counterpoise.studies.over_time.clock import Clock, Tick
 
 MAX_PERIODS = 5_000
 _NEGLIGIBLE = 0.01  # of a period: raw events never reach its very edge
+_UNEVEN = 0.125  # of a step: months differ by this much, and days when the clocks change
 
 # For each period that has rows, by its time or its position: minus its first time, and its last.
 Seen = dict[Tick, Largest]
@@ -123,6 +124,17 @@ class Calendar:
         labels = [label(edge) for edge in edges[:-1]]
         return Periods(edges, labels, start - validation, start, dropped)
 
+    def refuse_gaps(self, seen: Seen) -> None:
+        """Where each time is a period, one that every unit lacks would pass unseen."""
+        times = np.array(sorted(seen))
+        if self.length is None and (gap := _gap(np.diff(times))) is not None:
+            before, after = map(self.clock.label, times[gap : gap + 2])
+            raise InputError(
+                f"No unit has a row between {before} and {after}, though most times in "
+                f"{self.clock.column!r} are evenly spaced. Add the missing rows or, if no row "
+                "means that nothing happened, pass --fill-zero."
+            )
+
     def _complete(self, edges: Array, first: Array, last: Array) -> tuple[Array, list[str]]:
         """The edges without the outer periods, if the data covers only part of them.
 
@@ -134,3 +146,16 @@ class Calendar:
         late, early = int(first[0] - edges[0] >= step), int(edges[-1] - last[-1] > step)
         dropped = [edges[0]] * late + [edges[-2]] * early
         return edges[late : len(edges) - early], [self.clock.label(edge) for edge in dropped]
+
+
+def _gap(steps: Array) -> int | None:
+    """The position of a step that skips a period, if the times have a usual step at all."""
+    usual = np.quantile(steps, 0.5, method="lower")
+    even = np.abs(steps - usual) <= _UNEVEN * usual
+    skips = np.flatnonzero(steps > 1.5 * usual)
+    # Skips that come round regularly are the calendar's own, such as nights and weekends.
+    recurring = len(skips) > 2 and not np.ptp(np.diff(skips))
+    if even.mean() <= 0.5 or not len(skips) or recurring:
+        return None
+    _, first, counts = np.unique(steps[skips], return_index=True, return_counts=True)
+    return int(skips[first[counts.argmin()]])  # the rarest length, which is no weekend
