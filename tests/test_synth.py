@@ -170,6 +170,17 @@ def test_side_tables_from_files(panel, tmp_path):
     assert len(pd.read_csv(tmp_path / "out" / "periods.csv")) == 16
 
 
+@pytest.mark.parametrize("spell", [int, "u{}".format])
+def test_a_list_of_ids_does_not_lose_its_first_to_the_header(panel, tmp_path, spell):
+    panel["unit"] = panel.unit.map(spell)
+    lines, path = "\n".join(map(str, treated_ids(panel))), tmp_path / "ids.csv"
+    path.write_text(lines)
+    with pytest.raises(cp.InputError, match="--treated-ids seems to have no header"):
+        cp.synth(panel, **LISTED, treated_ids=path)
+    path.write_text(f"who\n{lines}")
+    assert_alike(cp.synth(panel, **LISTED, treated_ids=path), by_pivoting(panel))
+
+
 @pytest.mark.parametrize(
     "form", [list, set, pd.Series, lambda ids: pd.DataFrame({"unit": ids}), lambda ids: ids * 1.0]
 )

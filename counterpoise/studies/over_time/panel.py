@@ -11,18 +11,16 @@ import pyarrow.compute as pc
 from counterpoise.arrays import Array
 from counterpoise.data import columns
 from counterpoise.data.hashing import hash_keys
-from counterpoise.data.inputs import open_source
-from counterpoise.data.lookup import quoted
 from counterpoise.data.source import Batch, Source
 from counterpoise.data.store import Store
 from counterpoise.data.treatment import check_treatment, treated_rows
 from counterpoise.errors import InputError
 from counterpoise.merging import merge
 from counterpoise.settings.fields import flag
-from counterpoise.settings.synth import TABLES, InMemory, SynthSettings
+from counterpoise.settings.synth import TABLES, SynthSettings
 from counterpoise.studies import warm_start
 from counterpoise.studies.machine import Phase, Request
-from counterpoise.studies.over_time import regrouping
+from counterpoise.studies.over_time import regrouping, side_tables
 from counterpoise.studies.over_time.layout import ATTRIBUTES, PANEL, Layout
 from counterpoise.studies.over_time.periods import Seen
 from counterpoise.studies.over_time.reshaping import Pivoting, Reshaping, differs
@@ -32,47 +30,21 @@ _TREATMENT_VALUES_KEPT = 8
 
 def start(settings: SynthSettings, source: Source) -> Phase:
     given = [name for name in TABLES if settings.get(name) is not None]
-    others = {name: _open(settings, name) for name in given}
+    others = {name: side_tables.open_table(settings, name) for name in given}
     layout = Layout.of(settings, source, others.get(ATTRIBUTES))
     schema = source.schema(layout.panel_columns)
     tasks: list[Any] = list(source.splits(schema))
     keys, identity = {PANEL: layout.unit}, source.identity()
+    ids, headers = columns.keys(pa.array([], schema.field(layout.unit).type)), {}
     for name, other in others.items():
-        keys[name] = _id_column(other, layout.unit, name)
+        keys[name] = side_tables.id_column(other, layout.unit, name)
+        headers[name] = side_tables.header_as_id(other, layout.unit, keys[name], ids.type)
         own = other.schema([keys[name], *layout.attributes.get(name, [])])
         tasks += [(name, split) for split in other.splits(own)]
         identity = identity | {name: other.identity()}
-    ids = columns.keys(pa.array([], schema.field(layout.unit).type))
     buckets = regrouping.bucket_count(source.rows, len(schema))
-    request = Scattering(layout, keys, ids, buckets)
+    request = Scattering(layout, keys, ids, headers, buckets)
     return ReadingPanel(request, tasks, identity, warm_start.load(settings.warm_start))
-
-
-def _open(settings: SynthSettings, name: str) -> Source:
-    data = settings.get(name)
-    if isinstance(data, InMemory):
-        data = data.data
-        if not hasattr(data, "columns"):
-            try:
-                listed = data if hasattr(data, "dtype") else list(data)
-                data = pa.table({settings.unit: _listed_ids(listed)})
-            except (pa.ArrowException, OverflowError, TypeError) as error:
-                raise InputError(f"{flag(name)} cannot be read as ids: {error}") from None
-    return open_source(data, settings)
-
-
-def _listed_ids(ids: Any) -> pa.Array:
-    try:
-        return pa.array(ids)
-    except OverflowError:
-        return pa.array(ids, pa.uint64())
-
-
-def _id_column(source: Source, unit: str, name: str) -> str:
-    own = [column for column in source.names if not column.startswith("__index_level_")]
-    if unit not in own and len(own) != 1:
-        raise InputError(f"{flag(name)} needs a column {unit!r}, but has {quoted(own)}.")
-    return unit if unit in own else own[0]
 
 
 @dataclass
@@ -90,6 +62,7 @@ class Scattering(Request):
     layout: Layout
     keys: dict[str, str]  # each table's id column
     ids: pa.Array  # empty: the type of the panel's ids, which the other tables' take
+    headers: dict[str, pa.Array | None]  # by side table: its header, if that could be an id
     buckets: int
 
     def measure(self, task: Any, store: Store) -> Scattered | None:
@@ -106,6 +79,7 @@ class Scattering(Request):
         described = self.layout.attributes.get(table, [])
         attributes = {str(i): columns.keys(batch.table[c]) for i, c in enumerate(described)}
         if table == PANEL:
+            self._check_headers(units)
             rows |= self._observations(batch.table, found)
             if attributes:
                 own = pa.record_batch({"unit": units, "time": rows["time"]} | attributes)
@@ -138,6 +112,15 @@ class Scattering(Request):
             raise InputError(
                 f"{where} has an id that cannot be in the panel, whose ids are {kind}: {error}"
             ) from None
+
+    def _check_headers(self, units: pa.Array) -> None:
+        for table, header in self.headers.items():
+            if header is not None and pc.is_in(units, header).true_count:
+                raise InputError(
+                    f"{flag(table)} seems to have no header: its first line, "
+                    f"{self.keys[table]!r}, is a unit of the panel. Start the file with a line "
+                    f"that says {self.layout.unit}."
+                )
 
     def _observations(self, table: pa.Table, found: Scattered) -> dict[str, Array]:
         roles, calendar = self.layout.roles, self.layout.calendar
