@@ -114,6 +114,11 @@ def test_cells(cells, values, tmp_path):
     assert read(saved(tmp_path, "n;x\n" + "".join(f"1;{cell}\n" for cell in cells)))["x"] == values
 
 
+def test_one_column_beside_a_pandas_index_keeps_its_header(tmp_path):
+    assert read(saved(tmp_path, pd.DataFrame({"unit": [7, 8]}).to_csv())) == {"unit": [7, 8]}
+    assert read(saved(tmp_path, "Title,\nunit,age\n7,8\n")) == {"unit": [7], "age": [8]}
+
+
 def test_other_columns_settle_the_decimal_mark(tmp_path):
     assert read(saved(tmp_path, "a;b\n1.234;0,5\n"))["a"] == [1234]
     assert read(saved(tmp_path, "a;b\n1.234;0.5\n"))["a"] == [1.234]

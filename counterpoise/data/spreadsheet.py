@@ -149,7 +149,10 @@ class SpreadsheetSource(Source):
         filled = [sum(map(bool, row)) for row in rows]
         if not any(filled):
             raise InputError(f"{self._sheet.location} is empty.")
-        self._sheet.header_row = next(i for i, n in enumerate(filled) if 2 * n > max(filled))
+        # pandas leaves its index unnamed, so above one other column the header is half empty.
+        indexed = max(filled) == len(rows[0]) == 2 and filled[0] == 1 and not rows[0][0]
+        mostly_filled = next(i for i, n in enumerate(filled) if 2 * n > max(filled))
+        self._sheet.header_row = 0 if indexed else mostly_filled
         header = rows[self._sheet.header_row]
         while not header[-1]:
             header.pop()
