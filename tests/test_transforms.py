@@ -44,9 +44,10 @@ def test_the_example_gives_the_numbers_from_memory(tmp_path, capsys):
     assert expected.estimates.estimate[0] == pytest.approx(2, abs=0.05)
 
 
-def test_read_parquet_gives_only_the_named_columns(tmp_path):
+@pytest.mark.parametrize("columns", [["id", "k*"], "id,k*"])
+def test_read_parquet_gives_only_the_named_columns(tmp_path, columns):
     TABLE.to_parquet(tmp_path / "rows", partition_cols=["kind"])
-    read = ReadParquet(tmp_path / "rows", ["id", "k*"])
+    read = ReadParquet(tmp_path / "rows", columns)
     with pipeline() as p:
         rows = p | read | beam.FlatMap(pa.Table.to_pylist)
         assert_that(rows, equal_to(TABLE[["id", "kind"]].to_dict("records")))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from counterpoise.data.lookup import Lookup
 from counterpoise.data.parquet import ParquetSource
+from counterpoise.settings.fields import names
 from counterpoise.transforms.spread import Spread
 
 
@@ -21,7 +22,7 @@ class ReadParquet(beam.PTransform):
     def __init__(self, location: Any, columns: Sequence[str] = ("*",)) -> None:
         super().__init__()
         source = ParquetSource(str(location))
-        self.schema = source.schema(Lookup(source.names).columns(columns, "columns"))
+        self.schema = source.schema(Lookup(source.names).columns(names(columns), "columns"))
         self._splits = source.splits(self.schema)
 
     def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
