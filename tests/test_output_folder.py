@@ -11,6 +11,7 @@ import pytest
 
 import counterpoise as cp
 from counterpoise.data import files
+from counterpoise.data.files import create
 from counterpoise.output.claim import locked
 from counterpoise.output.ownership import digest
 from counterpoise.output.publishing import Run, claimed
@@ -262,3 +263,9 @@ def test_other_schemes_are_refused(data, output):
     done = command("patt", data, **STUDY, output=output)
     assert done.exit_code == 2
     assert "neither a local path nor gs://" in done.stderr
+
+
+def test_a_failed_write_leaves_no_draft(tmp_path):
+    with pytest.raises(cp.CounterpoiseError, match="disk is full"), create(f"{tmp_path}/page"):
+        raise OSError(errno.ENOSPC, "full")
+    assert os.listdir(tmp_path) == []

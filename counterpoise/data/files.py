@@ -113,9 +113,14 @@ def create(location: str) -> Iterator[pa.NativeFile]:
             folder, name = posixpath.split(path)
             draft = f"{folder}/.{name}.{uuid4().hex}"
             os.makedirs(folder, exist_ok=True)
-            with filesystem.open_output_stream(draft, compression=None) as sink:
-                yield sink
-            os.replace(draft, path)
+            try:
+                with filesystem.open_output_stream(draft, compression=None) as sink:
+                    yield sink
+                os.replace(draft, path)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft)
+                raise
         else:
             # Closing an upload completes it, even after an error, so it starts only now.
             yield (held := pa.BufferOutputStream())
