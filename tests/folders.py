@@ -28,6 +28,7 @@ def assert_same_answer(result, expected):
         numbers = [r.estimates[column].to_numpy() for r in (result, expected)]
         assert numbers[0] == pytest.approx(numbers[1], rel=1e-6, nan_ok=True)
     weights = [r.weights_table.set_index(r.weights_table.columns[0]) for r in (result, expected)]
+    assert sorted(weights[0].index) == sorted(weights[1].index)
     assert weights[0].sort_index().weight.to_numpy() == pytest.approx(
         weights[1].sort_index().weight.to_numpy(), abs=1e-7
     )

@@ -151,7 +151,7 @@ def test_a_column_name_stays_text_in_the_page(tmp_path):
         ({"method": "ipw"}, "Did you mean 'methods'"),
         ({"methods": "ipw", "tolerance": 0.1}, "unless --methods has microsynth or entropy"),
         ({"methods": "entropy", "tune": True}, "unless --methods has ipw"),
-        ({"id": "c"}, "repeat|unique|more than once"),
+        ({"id": "c"}, "is repeated in"),
     ],
 )
 def test_bad_input_is_named(settings, message):

@@ -124,3 +124,8 @@ def test_json_logs_hold_progress_counters_and_the_error(tmp_path):
     assert progress[-1]["rows_read"] == len(TABLE)
     assert (last["severity"], last["error"], last["exit_status"]) == ("ERROR", "GateError", 3)
     assert (done.returncode, done.stdout) == (3, "")
+
+
+def test_a_cold_start_in_memory_is_a_json_line_too(tmp_path, capsys):
+    cp.patt(TABLE, **STUDY, warm_start=tmp_path, run_date="2026-01-31", log_format="json")
+    assert "starts cold" in json.loads(capsys.readouterr().err.splitlines()[0])["message"]

@@ -11,7 +11,6 @@ import pytest
 
 import counterpoise as cp
 from counterpoise.data import files
-from counterpoise.data.files import create
 from counterpoise.output.claim import locked
 from counterpoise.output.ownership import digest
 from counterpoise.output.publishing import Run, claimed
@@ -266,6 +265,6 @@ def test_other_schemes_are_refused(data, output):
 
 
 def test_a_failed_write_leaves_no_draft(tmp_path):
-    with pytest.raises(cp.CounterpoiseError, match="disk is full"), create(f"{tmp_path}/page"):
+    with pytest.raises(cp.CounterpoiseError, match="is full"), files.create(f"{tmp_path}/page"):
         raise OSError(errno.ENOSPC, "full")
     assert os.listdir(tmp_path) == []
