@@ -262,3 +262,9 @@ def test_other_schemes_are_refused(data, output):
     done = command("patt", data, **STUDY, output=output)
     assert done.exit_code == 2
     assert "neither a local path nor gs://" in done.stderr
+
+
+def test_a_failed_write_leaves_no_draft(tmp_path):
+    with pytest.raises(cp.CounterpoiseError, match="is full"), files.create(f"{tmp_path}/page"):
+        raise OSError(errno.ENOSPC, "full")
+    assert os.listdir(tmp_path) == []

@@ -1,16 +1,15 @@
 """A settings class as command-line options, and its values from flags and a config file."""
 
 import dataclasses
-import difflib
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
-from counterpoise.settings.fields import REQUIRED, Parsed, flag
+from counterpoise.settings.fields import REQUIRED, Parsed, flag, spelled_default
 
 _FIRST = ("treatment", "unit", "time", "start", "metrics", "covariates", "outcomes", "output")
 
@@ -26,9 +25,8 @@ def options_of(kind: type[Parsed]) -> list[click.Parameter]:
         text, metavar = field.metadata["help"], field.metadata["metavar"]
         if field.default is REQUIRED:
             text += "  [required]"
-        elif metavar and field.default not in (None, ()):
-            parts = field.default if isinstance(field.default, tuple) else [field.default]
-            text += f"  [default: {','.join(map(str, parts))}]"
+        elif default := spelled_default(field):
+            text += f"  [default: {default}]"
         shape = {"metavar": metavar, "multiple": True} if metavar else {"is_flag": True}
         options.append(click.Option([flag(field.name)], help=text, **shape))
     config = "A TOML file of these settings, and `input`. Flags win over it."
@@ -51,9 +49,14 @@ def given_values(kind: type[Parsed], flags: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def no_such(what: str, name: str, known: Iterable[str]) -> InputError:
-    close = difflib.get_close_matches(name, list(known), 1)
-    return InputError(f"No such {what}: {name}." + (f" Did you mean {close[0]}?" if close else ""))
+def input_and_settings(
+    kind: type[Parsed], values: dict[str, Any], location: str | None
+) -> tuple[Any, Any]:
+    """INPUT, from the command line or else the config file, and settings that have an output."""
+    settings = kind(**{name: value for name, value in values.items() if name != "input"})
+    if values["output"] is None:
+        raise InputError("--output is required.")
+    return location or values.get("input"), settings
 
 
 def _read_config(path: str, known: list[str]) -> dict[str, Any]:
@@ -62,6 +65,6 @@ def _read_config(path: str, known: list[str]) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"--config {path} cannot be read: {error}") from None
     values = {key.replace("-", "_"): value for key, value in table.items()}
-    for key in values.keys() - set(known):
-        raise no_such(f"setting in {path}", key, known)
+    for key in sorted(values.keys() - set(known)):
+        raise InputError(f"No such setting in {path}: {key}. {suggestion(key, known)}")
     return values

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from counterpoise.commands.options import given_values, no_such, options_of
+from counterpoise.commands.options import given_values, input_and_settings, options_of
 from counterpoise.commands.progress import progress
+from counterpoise.data.lookup import suggestion
 from counterpoise.errors import InputError
 from counterpoise.logs import log
 from counterpoise.settings.registry import STUDIES
@@ -29,7 +30,8 @@ def split_arguments(
     for other in others:
         if other.startswith("-"):
             known = (name for parameter in context.command.params for name in parameter.opts)
-            raise no_such("option", other.split("=")[0], known)
+            option = other.split("=")[0]
+            raise InputError(f"No such option: {option}. {suggestion(option, known)}")
     if len(others) > 1:
         raise InputError(
             f"There can be one INPUT, but there are {others[0]!r} and {others[1]!r}. Quote a glob "
@@ -47,21 +49,18 @@ def show(result: Any) -> None:
         click.echo(repr(result))
 
 
-def _command(name: str) -> click.Command:
+def study_command(name: str) -> click.Command:
     kind = STUDIES[name]
 
     def run(arguments: tuple[str, ...], **flags: Any) -> None:
         values = given_values(kind, flags)
         with progress(values["log_format"]):
             location, beam_flags = split_arguments(arguments, click.get_current_context())
-            configured = values.pop("input", None)
-            settings = kind(**values)
-            if settings.output is None:
-                raise InputError("--output is required.")
+            data, settings = input_and_settings(kind, values, location)
             from counterpoise.pipelines.driver import run_on_beam
 
             gc.freeze()
-            show(run_on_beam(location or configured, settings, beam_flags))
+            show(run_on_beam(data, settings, beam_flags))
 
     return click.Command(
         name,
@@ -74,6 +73,3 @@ def _command(name: str) -> click.Command:
         epilog=_EPILOG,
         context_settings={"ignore_unknown_options": True},
     )
-
-
-COMMANDS = [_command(name) for name in STUDIES]

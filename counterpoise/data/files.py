@@ -12,6 +12,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import fs
 
 from counterpoise.errors import CounterpoiseError, InputError
@@ -70,6 +71,13 @@ def read_bytes(location: str) -> bytes | None:
     return None
 
 
+def read_parquet(location: str) -> pa.Table:
+    """One file, whole."""
+    filesystem, path = locate(location)
+    with filesystem.open_input_file(path) as file:
+        return pq.ParquetFile(file).read()
+
+
 def names_under(folder: str) -> list[str]:
     """The paths of the files in a folder and below it, relative to it and sorted."""
     filesystem, path = locate(folder)
@@ -105,9 +113,14 @@ def create(location: str) -> Iterator[pa.NativeFile]:
             folder, name = posixpath.split(path)
             draft = f"{folder}/.{name}.{uuid4().hex}"
             os.makedirs(folder, exist_ok=True)
-            with filesystem.open_output_stream(draft, compression=None) as sink:
-                yield sink
-            os.replace(draft, path)
+            try:
+                with filesystem.open_output_stream(draft, compression=None) as sink:
+                    yield sink
+                os.replace(draft, path)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft)
+                raise
         else:
             # Closing an upload completes it, even after an error, so it starts only now.
             yield (held := pa.BufferOutputStream())

@@ -11,7 +11,16 @@ from dataclasses import Field, dataclass
 from typing import Any
 
 from counterpoise.errors import InputError
-from counterpoise.settings.fields import REQUIRED, Parsed, choice, flag, integer, setting, text
+from counterpoise.settings.fields import (
+    REQUIRED,
+    Parsed,
+    choice,
+    flag,
+    integer,
+    setting,
+    spelled_default,
+    text,
+)
 from counterpoise.settings.registry import STUDIES
 from counterpoise.settings.study import StudySettings
 from counterpoise.transforms.begin import USUAL_ROUNDS
@@ -22,9 +31,7 @@ _PATTERNS = {"": "true|false", "N": "[0-9]+", "YYYY-MM-DD": "[0-9]{4}-[0-9]{2}-[
 
 @dataclass(frozen=True, kw_only=True)
 class Launch(Parsed):
-    study: str = setting(
-        choice(*STUDIES), "|".join(sorted(STUDIES)), "Which study to run.", REQUIRED
-    )
+    study: str = setting(choice(*STUDIES), "|".join(STUDIES), "Which study to run.", REQUIRED)
     input: str | None = setting(
         text, "INPUT", "Parquet or CSV in gs://, or bq://project.dataset.table. Or give a query."
     )
@@ -73,7 +80,7 @@ def _take(values: dict[str, Any], kind: type[Parsed]) -> dict[str, Any]:
 def _fields() -> dict[str, dict[str, Field[Any]]]:
     """Each parameter's declaration, by the study that has it."""
     found: dict[str, dict[str, Field[Any]]] = {}
-    for study, kind in sorted(STUDIES.items()):
+    for study, kind in STUDIES.items():
         for field in (*dataclasses.fields(Launch), *dataclasses.fields(kind)):
             found.setdefault(field.name, {})[study] = field
     return found
@@ -86,8 +93,8 @@ def _is_switch(name: str) -> bool:
 def _parameter(name: str, fields: dict[str, Field[Any]]) -> dict[str, Any]:
     studies_by_help: dict[str, list[str]] = {}
     for study, field in fields.items():
-        default = "" if field.default in (REQUIRED, None, ()) else f" Default: {field.default}."
-        shown = field.metadata["help"] + (default if field.metadata["metavar"] else "")
+        default = spelled_default(field)
+        shown = field.metadata["help"] + (f" Default: {default}." if default else "")
         studies_by_help.setdefault(shown, []).append(study)
     helps = [
         shown if len(studies) == len(STUDIES) else f"For {', '.join(studies)}: {shown}"
