@@ -1,7 +1,6 @@
 """`calibrate`: arrays in, weights out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import pandas as pd
 from counterpoise.api import studies
 from counterpoise.arrays import Array
 from counterpoise.data.lookup import quoted
-from counterpoise.data.rows import Rows
 from counterpoise.data.staged import CONTROL, TREATED
 from counterpoise.data.store import MemoryStore
 from counterpoise.errors import InputError
@@ -22,12 +20,11 @@ from counterpoise.studies.borrowing import (
     as_matrix,
     as_vector,
     borrow,
+    calibrations,
     finish_fitting,
     start_fitting,
 )
 from counterpoise.studies.in_process import scanner
-from counterpoise.studies.plan import Measure
-from counterpoise.studies.weighting import Weights
 
 
 def calibrate(
@@ -95,26 +92,21 @@ def calibrate(
     return _fit(patt, [borrow(matrix, CONTROL, **own), aim])
 
 
-@dataclass
-class _Applying(Measure):
-    weights: Weights
-    out: Array
-
-    def measure(self, rows: Rows) -> Array | None:
-        applied = self.weights.apply(rows)
-        self.out[rows.row] = applied.weights
-        return applied.total
-
-
 def _fit(settings: StudySettings, arms: list[list[Any]]) -> Array:
+    """The weights are those of the solver's last scan, and its sums of them check the balance."""
     store, arm = MemoryStore(), arms[0][0].arm
-    out = np.empty(sum(len(part.row) for part in arms[0]))
     with scanner(store) as run:
         fitting = start_fitting(settings, arms, store, run)
-        plan, weights = fitting.plan, finish_fitting(fitting, run).weights()
-        total = run(plan.everywhere(_Applying(weights, out), (arm,)))[None][arm]["all"]
-    require_balance(plan, {None: Balance.of(plan, plan.sample(None), {arm: total})})
-    return out
+        for calibration in calibrations(fitting):
+            calibration.kept = {}
+        calibration = finish_fitting(fitting, run).calibrations[arm]
+    plan, fit, kept = fitting.plan, calibration.fit, calibration.kept
+    assert fit is not None and kept is not None
+    sample = plan.sample(None)
+    total = fit.total + fit.total[0] * fit.frame.offset_in(sample.frame)
+    require_balance(plan, {None: Balance.of(plan, sample, {arm: total})})
+    weights = np.concatenate([block for first in sorted(kept) for block in kept[first]])
+    return np.divide(weights, total[0], out=weights)
 
 
 def _as_pandas(data: Any) -> Any:

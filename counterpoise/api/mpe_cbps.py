@@ -44,19 +44,20 @@ class MPE_CBPS:  # noqa: N801
         """Fit both arms. Raises `BalanceError` if either cannot be balanced."""
         self._summary = None
         x = as_matrix(covariates, "covariates")
-        treated = as_vector(treatment, "treatment", len(x))
-        if not np.isin(treated, (0, 1)).all() or treated.min() == treated.max():
+        given = as_vector(treatment, "treatment", len(x))
+        treated = given == 1
+        if not 0 < np.count_nonzero(treated) == np.count_nonzero(given) < len(x):
             raise InputError("treatment must hold both 0 and 1, and nothing else.")
         if np.ndim(policy_derivative) == 0:
-            policy_derivative = np.full(
-                len(x), 1 if policy_derivative is None else policy_derivative
+            policy_derivative = np.broadcast_to(
+                1.0 if policy_derivative is None else policy_derivative, len(x)
             )
         derivative = as_vector(policy_derivative, "policy_derivative", len(x)).copy()
         if not derivative.all():
             raise InputError("policy_derivative must be positive in every row.")
         limits = self.tolerance, self.max_iterations, self.max_log_weight
         fit = fit_inverse_logit(x, treated, derivative, *limits)
-        self._contrast = derivative * np.where(treated == 1, fit.weights[1], -fit.weights[0])
+        self._contrast = derivative * np.where(treated, fit.weights[1], -fit.weights[0])
         self._summary = self._summarise(fit)
         return self
 

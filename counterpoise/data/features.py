@@ -70,3 +70,7 @@ class Frame:
 
     center: Array
     scale: Array
+
+    def offset_in(self, other: "Frame") -> Array:
+        """(p,): z in a frame that differs only in its center, less z in this one."""
+        return np.append(0, (self.center - other.center) / self.scale)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.rows import Rows, product
+from counterpoise.data.rows import Rows
 
 
 @dataclass
@@ -58,44 +58,30 @@ def moments_of(rows: Rows, norms: Array | None = None) -> Moments | None:
         rows = rows.subset(np.flatnonzero(rows.mass))
     if not rows.size:
         return None
-    masses = rows.masses
-    known = rows.stored_range()
-    low, high = known or (np.full(rows.width, np.nan), np.full(rows.width, np.nan))
-    first, second, origin = np.zeros(rows.width), np.zeros(rows.width), None
-    seen, sizes, squares = 0.0, np.empty(rows.size), np.empty(0)
+    masses, known = rows.masses[None], rows.stored_range()
+    low, high = known or np.full((2, rows.width), np.nan)
+    (first, second), origin, squares = np.zeros((2, rows.width)), None, None
+    seen, sizes = 0.0, np.empty(rows.size, np.float32)
     with np.errstate(invalid="ignore", over="ignore"):
         for span, block in rows.blocks():
             if known is None:
-                low, high = (
-                    np.fmin(low, _reduce(np.fmin, block)),
-                    np.fmax(high, _reduce(np.fmax, block)),
-                )
+                least, most = block.range()
+                low, high = np.fmin(low, least), np.fmax(high, most)
             if origin is None:
                 origin = np.where(np.abs(low) > 50 * (high - low), low, 0)
+                origin[len(block.dense) :] = 0
                 shifted = origin.any()
             if shifted:
-                block = block - origin[:, None]
-            if squares.shape != block.shape:
-                squares = np.empty_like(block)
-            first += product(masses[span], block.T)
-            second += product(masses[span], np.square(block, out=squares).T)
-            seen += masses[span].sum()
+                block.dense = block.dense - origin[: len(block.dense), None]
+            squares = block.squared(squares)
+            first += block.total(masses[:, span])[0]
+            second += squares.total(masses[:, span])[0]
+            seen += masses[:, span].sum()
             if norms is not None:
-                sizes[span] = product(seen / (second + 1e-290), squares)
+                sizes[span] = squares.index(seen / (second[None] + 1e-290))
         if norms is not None:
             norms[rows.where] = 1 + np.minimum(sizes, 1e30)
-        mass, varies = float(masses.sum()), (low != high) | np.isnan(first)
+        mass, varies = float(seen), (low != high) | np.isnan(first)
         above = np.where(varies, (origin - low) + first / mass, 0)
         scatter = np.where(varies, np.maximum(second - first * (first / mass), 0), 0)
     return Moments(mass, *(rows.in_feature_order(a) for a in (low, high, above, scatter)))
-
-
-def _reduce(extreme: np.ufunc, block: Array) -> Array:
-    """Along each line. A narrow row-major block is folded first, to lengthen NumPy's inner loop."""
-    lines, length = block.shape
-    fold = 512 // lines
-    if fold > 1 and length > fold and block.flags.f_contiguous:
-        whole = length - length % fold
-        folded = extreme.reduce(block.T[:whole].reshape(-1, fold * lines), axis=0)
-        block = np.vstack([folded.reshape(fold, lines), block.T[whole:]]).T
-    return np.asarray(extreme.reduce(block, axis=1))

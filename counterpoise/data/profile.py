@@ -80,17 +80,25 @@ def too_many_groups(roles: Roles) -> InputError:
 
 
 def _totals(rows: Rows) -> Totals:
-    ones = np.ones(rows.size)
-    count, mass, base = (ones if a is None else a for a in (rows.count, rows.mass, rows.base))
-    based = mass * base
-    least = [values.min(where=values > 0, initial=np.inf) for values in (based, base)]
+    count, mass, base = rows.count, rows.mass, rows.base
+    based = mass if base is None else base * rows.masses
+
+    def total(values: Array | None) -> float:
+        return float(rows.size if values is None else values.sum())
+
+    def weighted(values: Array, weights: Array | None) -> Array:
+        return values.sum(axis=-1) if weights is None else values @ weights
+
+    def least(values: Array | None) -> float:
+        return 1.0 if values is None else values.min(where=values > 0, initial=np.inf)
+
     return Totals(
         rows.size,
-        float(count.sum()),
-        0 if rows.count is None else int(np.count_nonzero(count % 1)),
-        float(mass.sum()),
-        float(based.sum()),
-        rows.outcomes @ mass,
-        0.0 if rows.denominator is None else float(count @ rows.denominator),
-        Largest(np.array([1 / least[0], 1 / least[1], base.max()])),
+        total(count),
+        0 if count is None else int(np.count_nonzero(count % 1)),
+        total(mass),
+        total(based),
+        weighted(rows.outcomes, mass),
+        0.0 if rows.denominator is None else float(weighted(rows.denominator, count)),
+        Largest(np.array([1 / least(based), 1 / least(base), 1 if base is None else base.max()])),
     )

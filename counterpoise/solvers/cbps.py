@@ -21,7 +21,7 @@ from scipy.linalg import lapack
 
 from counterpoise.arrays import Array
 from counterpoise.solvers.curvature import Curvature
-from counterpoise.solvers.problem import RUNNING, SOLVED, STALLED
+from counterpoise.solvers.problem import ONLY, RUNNING, SOLVED, STALLED
 from counterpoise.solvers.sums import HessianRequest
 
 # In W alone, propensities stay 1e-6 from certainty, or one row's variance would swamp the rest.
@@ -33,7 +33,6 @@ _SINGLE_GAIN = 1e3  # how much W may magnify float32's rounding of the Jacobian
 _NARROW = 40  # up to this many features, a Hessian costs little more than a gradient
 _FAR, _PATIENCE = 2e-2, 5
 _MAX_STEPS = 200
-_ONLY = np.array([0])
 
 
 def _parts(index: Array, signs: tuple[int, ...]) -> tuple[Array, Array, Array, Array]:
@@ -193,7 +192,7 @@ class Gmm:
         elif self.step is not None and self.gradient is not None:
             self.curvature.learn(self.step[None], (gradient - self.gradient)[None])
         self.gradient = gradient
-        self.direction = -self.curvature.solve(_ONLY, gradient[None])[0]
+        self.direction = -self.curvature.solve(ONLY, gradient[None])[0]
         self.errors.append(math.sqrt(max(-self.direction @ gradient, 0)))
         if self.request:
             self.whole_at = self.errors[-1] if self.request.share == 1 else math.inf

@@ -164,3 +164,10 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
     """Solve for each row of `right` (k, p). Directions in which `matrix` is flat are left out."""
     jittered = matrix + np.diag(1e-12 * matrix.diagonal() + 1e-20)
     return np.asarray(lapack.dpotrs(cholesky(jittered)[0], right.T, lower=True)[0].T)
+
+
+def solve_on(matrix: Array, free: Array, right: Array) -> Array:
+    """The same with the unknowns that are not `free` (p,) held at 0."""
+    solution = np.zeros_like(right)
+    solution[:, free] = solve_symmetric(matrix[np.ix_(free, free)], right[:, free])
+    return solution

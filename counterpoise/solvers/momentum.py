@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.solvers.problem import INFEASIBLE, RUNNING, SOLVED, STALLED, Problem
+from counterpoise.solvers.problem import INFEASIBLE, ONLY, RUNNING, SOLVED, STALLED, Problem
 from counterpoise.solvers.sums import Probe, Sums
 
 MAX_ROUNDS = 100_000
 _CALM = 10  # a rise within this many rounds of a restart is oscillation, not a ripple
-_ONLY = np.array([0])
 
 
 @dataclass
@@ -41,17 +40,17 @@ class Momentum(ABC):
         """Drop the momentum."""
 
     def probe(self) -> Probe:
-        return Probe(self.problem.link, _ONLY, self.dual[:, None].copy())
+        return Probe(self.problem.link, ONLY, self.dual[:, None].copy())
 
     def update(self, sums: Sums) -> None:
         problem, duals = self.problem, self.dual[:, None].copy()
         with np.errstate(all="ignore"):
             value, gradient = self.evaluate(sums)
-        error = float(problem.error(_ONLY, self.dual, gradient)[0])
+        error = float(problem.error(ONLY, self.dual, gradient)[0])
         self.errors.append(error)
         if error <= problem.precision:
             self.status[0] = SOLVED
-        elif problem.unreachable(_ONLY, duals, np.array([[value]]), sums.peak.value)[0]:
+        elif problem.unreachable(ONLY, duals, np.array([[value]]), sums.peak.value)[0]:
             self.status[0] = INFEASIBLE
         elif len(self.errors) >= MAX_ROUNDS:
             self.status[0] = STALLED

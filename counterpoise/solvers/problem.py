@@ -15,6 +15,7 @@ import numpy as np
 from counterpoise.arrays import Array
 
 RUNNING, SOLVED, INFEASIBLE, STALLED = range(4)
+ONLY = np.array([0])  # the members of a problem that has one variant
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.solvers.curvature import solve_symmetric
+from counterpoise.solvers.curvature import solve_on
 
 
 def proximal_step(hessian: Array, gradient: Array, dual: Array, slack: Array) -> Array:
@@ -42,8 +42,7 @@ def proximal_step(hessian: Array, gradient: Array, dual: Array, slack: Array) ->
 def _orthant_step(hessian: Array, slope: Array, moving: Array, entering: Array) -> Array:
     """Newton's step over the moving duals, less those that would leave zero the wrong way."""
     while True:
-        step = np.zeros_like(slope)
-        step[moving] = -solve_symmetric(hessian[np.ix_(moving, moving)], slope[None, moving])[0]
+        step = -solve_on(hessian, moving, slope[None])[0]
         backwards = step * entering < 0
         if not backwards.any():
             return step

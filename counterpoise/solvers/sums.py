@@ -1,6 +1,7 @@
 """What a solver asks of one scan, and how one part of the rows answers."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Protocol, Self
@@ -18,6 +19,9 @@ class Features(Protocol):
     """Rows of standardised features z, the intercept first."""
 
     size: int
+
+    @property
+    def row(self) -> Array: ...
 
     @property
     def outcomes(self) -> Array: ...
@@ -57,6 +61,7 @@ class Probe:
     duals: Array  # (k, L, p): L trial points for each
     hessian: HessianRequest | None = None
     outcomes: bool = False
+    keep: bool = False  # the first trial's weights, which only a scan in this process can afford
 
 
 @dataclass
@@ -67,6 +72,7 @@ class Sums:
     outcome: Array | None = None  # (k, L, outcomes): sum w y
     hessian: Array | None = None  # (k, p, p)
     sampling_variance: float = 0.0  # of the Hessian's trace
+    weights: dict[int, list[Array]] | None = None  # in blocks, by the number of a part's first row
 
 
 def link_for(name: str, caps: Array | None, span: slice = slice(None)) -> Link:
@@ -75,52 +81,79 @@ def link_for(name: str, caps: Array | None, span: slice = slice(None)) -> Link:
 
 def measure(probe: Probe, rows: Features, masses: Masses) -> Sums:
     count = len(probe.members)
-    if probe.hessian is None or count == 1:
-        return _measure(probe, rows, masses)
-    parts = rows.split(max(_CURVATURE_CELLS // count, 1))
-    return reduce(merge, (_measure(probe, part, masses) for part in parts))
+    whole = probe.hessian is None or count == 1
+    parts = [rows] if whole else rows.split(max(_CURVATURE_CELLS // count, 1))
+    return reduce(merge, (Sweep(probe, part, masses).run() for part in parts))
 
 
-def _measure(probe: Probe, rows: Features, masses: Masses) -> Sums:
-    count, trials, width = probe.duals.shape
-    request, duals = probe.hessian, probe.duals.reshape(-1, width)
-    if request and request.anchor is not None:
-        duals = np.vstack([duals, request.anchor])
-    mass_of, caps = masses.of(rows, probe.members), masses.caps(rows)
-    value, peak = np.zeros((count, trials)), np.full((count, trials), -np.inf)
-    outcome = np.zeros((count, trials, len(rows.outcomes))) if probe.outcomes else None
-    curvature = np.empty((count, rows.size if request else 0))
+class Sweep:
+    """One probe's pass over some rows: `weigh` takes each block's indices at `duals` in turn."""
 
-    def weigh(span: slice, indices: Array) -> Array:
-        link, mass = link_for(probe.link, caps, span), mass_of(span)
+    def __init__(self, probe: Probe, rows: Features, masses: Masses) -> None:
+        self.probe, self.rows = probe, rows
+        count, trials, width = probe.duals.shape
+        self.duals = probe.duals.reshape(-1, width)
+        if probe.hessian and probe.hessian.anchor is not None:
+            self.duals = np.vstack([self.duals, probe.hessian.anchor])
+        self._mass_of, self._caps = masses.of(rows, probe.members), masses.caps(rows)
+        self._value, self._peak = np.zeros((count, trials)), np.full((count, trials), -np.inf)
+        self._outcome = np.zeros((count, trials, len(rows.outcomes))) if probe.outcomes else None
+        self._curvature = np.empty((count, rows.size if probe.hessian else 0))
+        self._kept: list[Array] = []
+
+    def run(self) -> Sums:
+        with overflow_allowed():
+            return self.finish(self.rows.sweep(self.duals, self.weigh))
+
+    def weigh(self, span: slice, indices: Array) -> Array:
+        """The weights (k L, rows) of each member's trials."""
+        probe, (count, trials) = self.probe, self._value.shape
+        link, mass = link_for(probe.link, self._caps, span), self._mass_of(span)
         spread = mass[:, None] if np.ndim(mass) == 2 else mass  # type: ignore[index]
         index = indices[: count * trials].reshape(count, trials, -1)
         slope = link.slope(index)
-        weights = slope * spread
-        if isinstance(spread, float):
-            value[:] += spread * link.value(index, slope).sum(axis=-1)
-        else:
-            value[:] += np.vecdot(link.value(index, slope), spread)
-        np.maximum(peak, index.max(axis=-1), out=peak)
-        if request:
+        weights, values = slope * spread, link.value(index, slope)
+        uniform = isinstance(spread, float)
+        self._value += spread * values.sum(axis=-1) if uniform else np.vecdot(values, spread)
+        np.maximum(self._peak, index.max(axis=-1), out=self._peak)
+        if probe.hessian:
             change = link.curvature(index[:, 0], slope[:, 0])
-            if request.anchor is not None:
+            if probe.hessian.anchor is not None:
                 change = change - link.curvature(indices[-1], link.slope(indices[-1]))
-            curvature[:, span] = change * mass
+            np.multiply(change, mass, out=self._curvature[:, span])
         weights = weights.reshape(count * trials, -1)
-        if outcome is not None:
-            outcome[:] += (weights @ rows.outcomes[:, span].T).reshape(outcome.shape)
+        if self._outcome is not None:
+            self._outcome += (weights @ self.rows.outcomes[:, span].T).reshape(self._outcome.shape)
+        if probe.keep:
+            self._kept.append(weights[0])
         return weights
 
-    # A trial that overflows gives sums that are not finite, and the solver rejects it.
-    with np.errstate(over="ignore", invalid="ignore"):
-        total = rows.sweep(duals, weigh).reshape(probe.duals.shape)
-        sums = Sums(value, total, Largest(peak), outcome)
-        if request:
-            if request.share < 1:
-                curvature[0], sums.sampling_variance = sample_rows(curvature[0], rows, request)
-            sums.hessian = rows.grams(curvature, single=request.single)
-    return sums
+    def finish(self, total: Array) -> Sums:
+        """`total` is sum w z for the weights that `weigh` gave."""
+        probe = self.probe
+        sums = Sums(
+            self._value, total.reshape(probe.duals.shape), Largest(self._peak), self._outcome
+        )
+        if probe.hessian:
+            sums.hessian, sums.sampling_variance = hessian(
+                self._curvature, self.rows, probe.hessian
+            )
+        if probe.keep:
+            sums.weights = {int(self.rows.row[0]): self._kept}
+        return sums
+
+
+def overflow_allowed() -> AbstractContextManager[Any]:
+    """A trial that overflows gives sums that are not finite, and the solver rejects it."""
+    return np.errstate(over="ignore", invalid="ignore")
+
+
+def hessian(curvature: Array, rows: Features, request: HessianRequest) -> tuple[Array, float]:
+    """Sum curvature z z' (k, p, p), and the variance that sampling adds to its trace."""
+    variance = 0.0
+    if request.share < 1:
+        curvature[0], variance = sample_rows(curvature[0], rows, request)
+    return rows.grams(curvature, single=request.single), variance
 
 
 def sample_rows(curvature: Array, rows: Features, request: HessianRequest) -> tuple[Array, float]:

@@ -18,7 +18,7 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.features import Frame
 from counterpoise.data.rows import Rows
-from counterpoise.studies.calibration import ArmFit
+from counterpoise.studies.arm_fit import ArmFit
 from counterpoise.studies.estimand import Estimand
 from counterpoise.studies.plan import Sample
 from counterpoise.studies.weighting import Applied, Weights
@@ -73,7 +73,7 @@ class BalancedWeights(Weights):
                 residual = weights * (outcomes - predicted) - share * fit.residual_mean[:, None]
                 influence += fitted * residual
                 applied.weights = own[arm] * share + fitted * weights
-                total[1:] += total[0] * (fit.frame.center - self.frame.center) / self.frame.scale
+                total += total[0] * fit.frame.offset_in(self.frame)
                 applied.total = own[arm] * share.sum() * self.features[arm] + fitted * total
             if arm in targets and len(outcomes):
                 if predicted is None:

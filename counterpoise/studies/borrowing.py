@@ -1,6 +1,6 @@
 """Fitting weights to a caller's arrays where they lie, with no copy and no Arrow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, cast
@@ -13,13 +13,14 @@ from counterpoise.data.checks import check_profile
 from counterpoise.data.profile import Profile, describe_staged
 from counterpoise.data.roles import MAX_FEATURES, Roles, Term, too_many_features
 from counterpoise.data.source import even_spans
-from counterpoise.data.staged import Shard, Staged
+from counterpoise.data.staged import CONTROL, TREATED, Shard, Staged
 from counterpoise.data.store import Store
 from counterpoise.errors import InputError
 from counterpoise.merging import merge
 from counterpoise.settings.study import StudySettings
 from counterpoise.studies import describing
 from counterpoise.studies.balancing import Balancing
+from counterpoise.studies.calibration import Calibration
 from counterpoise.studies.fitting import Fitting
 from counterpoise.studies.machine import Request, Scan
 from counterpoise.threads import cores
@@ -50,13 +51,14 @@ def as_vector(values: Any, name: str, rows: int, *, negative: bool = False) -> A
     vector = as_matrix(values, name).astype(float, copy=False)
     if vector.shape != (rows, 1):
         raise InputError(f"{name} must have {rows:,} values, one a row, but has {vector.size:,}.")
-    if flawed := np.count_nonzero(~np.isfinite(vector) | ((vector < 0) & (not negative))):
+    sound = np.isfinite(vector) if negative else (vector >= 0) & (vector < np.inf)
+    if flawed := rows - np.count_nonzero(sound):
         flaw = "null or infinite" if negative else "null, infinite or negative"
         raise InputError(f"{name} is {flaw} in {flawed:,} of {rows:,} rows.")
     return vector[:, 0]
 
 
-def spans_for_threads(rows: int, columns: int) -> list[slice]:
+def _spans(rows: int, columns: int) -> list[slice]:
     """As many equal spans as keep every core busy to the end."""
     if rows * columns < _CELLS_WORTH_A_THREAD:
         return [slice(0, rows)]
@@ -64,29 +66,40 @@ def spans_for_threads(rows: int, columns: int) -> list[slice]:
     return even_spans(rows, -(-rows // count))
 
 
-def borrow(
-    matrix: Array, arm: int, pick: Array | None = None, **per_row: Array | None
-) -> list[Staged]:
-    """The matrix's rows, or the picked ones, as one arm. `per_row` are fields of `Staged`."""
-    parts = []
-    for span in spans_for_threads(len(matrix if pick is None else pick), matrix.shape[1]):
-        rows = np.arange(span.start, span.stop) if pick is None else pick[span]
-        chosen = span if pick is None else rows
-        own: dict[str, Any] = {name: a[chosen] for name, a in per_row.items() if a is not None}
-        parts.append(
-            Staged(
-                arm,
-                [None],
-                [0, len(rows)],
-                rows,
-                [matrix[span].T if pick is None else matrix.T],
-                np.arange(matrix.shape[1]),
-                np.zeros((0, len(rows))),
-                pick=None if pick is None else rows,
-                **own,
-            )
-        )
-    return parts
+def borrow(matrix: Array, arm: int, **per_row: Array | None) -> list[Staged]:
+    """The matrix's rows as one arm. `per_row` are fields of `Staged`."""
+    return [_part(matrix, span, arm, None, per_row) for span in _spans(*matrix.shape)]
+
+
+def borrow_arms(matrix: Array, treated: Array, mass: Array | None) -> list[list[Staged | None]]:
+    """Each arm's rows of one matrix, in parts that pair up: the nth of both lie in one span."""
+    return [
+        [
+            _part(matrix, span, arm, pick, {"mass": mass}) if len(pick) else None
+            for span in _spans(*matrix.shape)
+            for pick in [np.flatnonzero(treated[span] == bool(arm))]
+        ]
+        for arm in (CONTROL, TREATED)
+    ]
+
+
+def _part(
+    matrix: Array, span: slice, arm: int, pick: Array | None, per_row: dict[str, Array | None]
+) -> Staged:
+    rows = np.arange(span.start, span.stop) if pick is None else span.start + pick
+    chosen = span if pick is None else rows
+    own: dict[str, Any] = {name: a[chosen] for name, a in per_row.items() if a is not None}
+    return Staged(
+        arm,
+        [None],
+        [0, len(rows)],
+        rows,
+        [matrix[span].T],
+        np.arange(matrix.shape[1]),
+        np.zeros((0, len(rows))),
+        pick=pick,
+        **own,
+    )
 
 
 @dataclass
@@ -106,14 +119,18 @@ class _Profiling(Request):
 
 
 def start_fitting(
-    settings: StudySettings, arms: list[list[Staged]], store: Store, run: Callable[[Scan], Any]
+    settings: StudySettings,
+    arms: Sequence[Sequence[Staged | None]],
+    store: Store,
+    run: Callable[[Scan], Any],
 ) -> Fitting:
     """Profile each arm's parts. `settings.covariates` names the arrays' columns."""
     shards = [Shard(f"{i:06}", []) for i in range(max(map(len, arms)))]
     for parts in arms:
         for shard, staged in zip(shards, parts, strict=False):
-            shard.arms.append(staged.arm)
-            store.put(shard.part(staged.arm), staged)
+            if staged is not None:
+                shard.arms.append(staged.arm)
+                store.put(shard.part(staged.arm), staged)
     terms = [Term((name,)) for name in settings.covariates]
     roles = Roles(pa.schema([]), terms, sample_weight="sample_weight", base_weight="base_weight")
     profile = run(Scan(_Profiling(roles), shards))
@@ -124,8 +141,13 @@ def start_fitting(
     return phase
 
 
+def calibrations(fitting: Fitting) -> list[Calibration]:
+    """The one group's fits, to be adjusted before they start."""
+    return list(cast(Balancing, fitting.jobs[None]).calibrations.values())
+
+
 def finish_fitting(fitting: Fitting, run: Callable[[Scan], Any]) -> Balancing:
     """The one group's finished job. Raises if it failed."""
-    while (scan := fitting.scan()).request.work:  # type: ignore[attr-defined]
-        fitting.update(run(scan))
+    while not fitting.done:
+        fitting.update(run(fitting.scan()))
     return cast(Balancing, fitting.survivors()[None])

@@ -6,64 +6,24 @@ from typing import Any
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.features import Frame
-from counterpoise.data.rows import Rows
-from counterpoise.merging import Largest
-from counterpoise.solvers.curvature import solve_symmetric
+from counterpoise.solvers.curvature import solve_on
 from counterpoise.solvers.dist_eb import DistEB
 from counterpoise.solvers.dist_ms import DistMS
-from counterpoise.solvers.links import LINKS
 from counterpoise.solvers.momentum import Momentum
 from counterpoise.solvers.newton import Newton
-from counterpoise.solvers.problem import RUNNING, SOLVED
+from counterpoise.solvers.problem import ONLY, RUNNING, SOLVED
 from counterpoise.solvers.schedule import Schedule
-from counterpoise.solvers.sums import HessianRequest, Probe, Sums, link_for
+from counterpoise.solvers.sums import HessianRequest, Probe, Sums
 from counterpoise.solvers.tails import Tails
+from counterpoise.studies import opening
+from counterpoise.studies.arm_fit import ArmFit
 from counterpoise.studies.goal import Goal
-from counterpoise.studies.masses import ArmMasses, FindingTails, Probing
+from counterpoise.studies.masses import FindingTails, Probing
 from counterpoise.studies.plan import Measure
 from counterpoise.studies.projection import Projecting, Residuals
 
-_ONLY = np.array([0])
 _NEAR = 3e-3  # from this imbalance on, the duals change too little to spoil beta
 _SETTLED = 1e-6  # the share of the residual variance that a last correction to beta may explain
-
-
-@dataclass
-class ArmFit:
-    """One arm's fitted weights."""
-
-    link: str
-    frame: Frame
-    masses: ArmMasses
-    dual: Array  # (p,)
-    total: Array  # (p,): sum w z, whose first entry the weights are divided by
-    target: Array  # (p,)
-    beta: Array  # (k, p)
-    residual_mean: Array  # (k,): sum w e, which is 0 unless a cap binds
-    bias: Array  # (k,)
-
-    @property
-    def mean(self) -> Array:
-        """Sum w y, as sum w e + (sum w z) . beta."""
-        return np.asarray(self.residual_mean + self.beta @ self.total / self.total[0])
-
-    def apply(self, rows: Rows) -> tuple[Array, Array, Array]:
-        """The rows' weights (n,), their predictions z . beta (k, n), and sum w z (p,)."""
-        rows = rows.framed(self.frame)
-        mass_of, caps = self.masses.of(rows, _ONLY), self.masses.caps(rows)
-        weights, predicted = np.empty((1, rows.size)), np.empty((len(self.beta), rows.size))
-
-        def weigh(span: slice, indices: Array) -> Array:
-            slope = link_for(self.link, caps, span).slope(indices[0])
-            weights[0, span], predicted[:, span] = (
-                slope * (mass_of(span) / self.total[0]),
-                indices[1:],
-            )
-            return weights[:, span]
-
-        total = rows.sweep(np.vstack([self.dual, self.beta]), weigh)
-        return weights[0], predicted, total[0]
 
 
 @dataclass
@@ -73,6 +33,9 @@ class Calibration:
     beta: Array  # (k, p)
     fit: ArmFit | None = None
     hessian: Array | None = None  # at the solution, for resampling
+    opening: bool = False  # whether the solver has yet to leave equal weights
+    # Set this, and it will hold the last scan's weights, as `Sums.weights` does.
+    kept: dict[int, list[Array]] | None = None
 
     @classmethod
     def start(
@@ -88,10 +51,7 @@ class Calibration:
         schedule = Schedule.choose(plan, totals.rows, len(goal.target))
         newton = Newton.start(problem, schedule, goal.start, guess=guess)
         newton.rescales = goal.rescales
-        plain = guess is None and not goal.start.any() and (totals.extremes.value[1:] == 1).all()
-        if plain and newton.request is None:
-            newton.update(_sums_at_zero(goal))
-        return cls(goal, newton, beta)
+        return cls(goal, newton, beta, opening=guess is None and opening.is_known(goal))
 
     @property
     def failed(self) -> bool:
@@ -105,8 +65,11 @@ class Calibration:
             probe = self.solver.probe()
         else:
             hessian = HessianRequest() if len(self.beta) else None
-            probe = Probe(goal.link, _ONLY, self.solver.dual[:, None], hessian)
+            probe = Probe(goal.link, ONLY, self.solver.dual[:, None], hessian)
+        probe.keep = self.kept is not None
         measures: dict[str, Measure] = {"probe": Probing(probe, goal.frame, masses)}
+        if self.opening:
+            measures = {"opening": opening.measure(goal, probe.hessian)}
         if probe.hessian and self._lacks_tails():
             measures["tails"] = FindingTails(goal.frame, masses)
         if self._projects():
@@ -134,13 +97,18 @@ class Calibration:
         return solver.errors[-1] < _NEAR and 12 * outcomes < width
 
     def update(self, sums: dict[str, Any]) -> None:
-        solver, probed, residuals = self.solver, sums["probe"], sums.get("residuals")
+        solver = self.solver
+        if isinstance(solver, Newton):
+            solver.tails = sums.get("tails", solver.tails)
+            if self.opening:
+                self.opening = not opening.advance(solver, self.goal, sums["opening"])
+                return
+        probed, residuals = sums["probe"], sums.get("residuals")
+        self.kept = probed.weights
         if solver.status[0] == SOLVED:
             self._finish(solver.dual[0], probed, residuals)
             return
         point = solver.probe().duals[0, 0]
-        if isinstance(solver, Newton) and "tails" in sums:
-            solver.tails = sums["tails"]
         solver.update(probed)
         if not isinstance(solver, Newton) or not solver.took_first_trial:
             return
@@ -154,7 +122,7 @@ class Calibration:
         curvature = solver.curvature
         # The solver keeps the Hessian of weights that it has rescaled; this scan did not.
         change = curvature.solve_measured(
-            _ONLY, residuals.moment / (total[0] if solver.rescales else 1)
+            ONLY, residuals.moment / (total[0] if solver.rescales else 1)
         )
         self.beta = self.beta + change
         explained = np.vecdot(change, residuals.moment)
@@ -174,11 +142,7 @@ class Calibration:
         hessian = self.hessian
 
         def regress(on: Array) -> Array:
-            change = np.zeros_like(self.beta)
-            change[:, on] = solve_symmetric(
-                hessian[np.ix_(on, on)], residuals.moment[:, on] / total[0]
-            )
-            return change
+            return solve_on(hessian, on, residuals.moment / total[0])
 
         # A feature inside its tolerance does not constrain the weights, but its imbalance biases.
         change = regress(goal.free & ((goal.slack == 0) | (self.solver.dual[0] != 0)))
@@ -201,12 +165,3 @@ class Calibration:
             weighted / total[0],
             bias,
         )
-
-
-def _sums_at_zero(goal: Goal) -> Sums:
-    """What a scan would find with equal weights, which the moments already say."""
-    index, link = np.zeros((1, 1)), LINKS[goal.link]
-    means = goal.moments.mean_less(goal.frame.center) / goal.frame.scale
-    return Sums(
-        link.value(index, link.slope(index)), np.append(1, means)[None, None], Largest(index)
-    )

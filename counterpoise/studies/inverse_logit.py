@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,13 +10,21 @@ from counterpoise.arrays import Array
 from counterpoise.data.features import Design, Frame
 from counterpoise.data.moments import Moments, moments_of
 from counterpoise.data.rows import Rows
-from counterpoise.data.staged import Staged
+from counterpoise.data.staged import CONTROL, Staged
 from counterpoise.data.store import MemoryStore, Store
 from counterpoise.errors import BalanceError, InputError
 from counterpoise.settings.mpe import MpeSettings
+from counterpoise.solvers.newton import Newton
+from counterpoise.studies.arm_fit import ArmFit
 from counterpoise.studies.balance import Balance, require_balance
-from counterpoise.studies.borrowing import borrow, finish_fitting, start_fitting
-from counterpoise.studies.calibration import ArmFit
+from counterpoise.studies.borrowing import (
+    borrow,
+    borrow_arms,
+    calibrations,
+    finish_fitting,
+    start_fitting,
+)
+from counterpoise.studies.both_arms import BothArms
 from counterpoise.studies.in_process import scanner
 from counterpoise.studies.machine import Request, Scan
 from counterpoise.studies.plan import Sample
@@ -26,7 +34,7 @@ _ROOM_FOR_QUASI_NEWTON = 200  # rounds; under a lower limit each must be a true 
 
 @dataclass
 class InverseLogit:
-    treated: Array  # (n,) of 0 and 1
+    treated: Array  # (n,) bool
     derivative: Array  # (n,)
     sample: Sample
     moments: Moments  # of all rows, without the policy derivative
@@ -69,17 +77,18 @@ def fit_inverse_logit(
     settings = MpeSettings(treatment="d", covariates=names, precision=min(precision, 0.09))
     store, weights = MemoryStore(), np.empty((2, len(x)))
     with scanner(store) as run:
-        arms = [borrow(x, arm, np.flatnonzero(treated == arm), mass=mass) for arm in (0, 1)]
-        fitting = start_fitting(settings, arms, store, run)
+        fitting = start_fitting(settings, borrow_arms(x, treated, mass), store, run)
         plan, sample = fitting.plan, fitting.plan.sample(None)
         if plan.profile.nulls:
             raise InputError(f"covariates must be finite: {min(plan.profile.nulls)} has NaN.")
-        for calibration in fitting.jobs[None].calibrations.values():  # type: ignore[attr-defined]
-            calibration.solver.limit(iterations, exact=iterations < _ROOM_FOR_QUASI_NEWTON)
-        job = finish_fitting(fitting, run)
+        for calibration in calibrations(fitting):
+            cast(Newton, calibration.solver).limit(
+                iterations, exact=iterations < _ROOM_FOR_QUASI_NEWTON
+            )
+        job = finish_fitting(fitting, lambda scan: run(BothArms.of(scan)))
         duals = np.array([_dual(fit, sample, arm) for arm, fit in job.weights().fits.items()])
         final = _Weighing(plan.design, sample.frame, duals, bound, treated, mass, weights)
-        found = run(Scan(final, borrow(x, 0)))
+        found = run(Scan(final, borrow(x, CONTROL)))
     totals = found["totals"] * (derivative[0] if mass is None else 1)
     if (np.abs(totals[:, 0] / derivative.sum() - 1) > max(precision, 1e-12)).any():
         raise BalanceError(f"Clipping at max_log_weight={bound:g} spoils the balance: raise it.")
@@ -91,8 +100,8 @@ def fit_inverse_logit(
 
 def _dual(fit: ArmFit, sample: Sample, arm: int) -> Array:
     """The fit's dual in the common frame, scaled so that exp(u) stands for the other arm's mass."""
-    dual, frame = fit.dual.copy(), sample.frame
-    dual[0] += dual[1:] @ ((frame.center - fit.frame.center) / frame.scale)
+    dual = fit.dual.copy()
+    dual[0] += dual @ sample.frame.offset_in(fit.frame)
     dual[0] += math.log(sample.mass((1 - arm,)) / sample.mass((arm,)) / fit.total[0])
     return dual
 
@@ -114,8 +123,8 @@ class _Weighing(Request):
 
         def weigh(span: slice, indices: Array) -> Array:
             at = slice(first + span.start, first + span.stop)
-            self.out[:, at] = 1 + np.exp(np.clip(indices, -self.bound, self.bound))
-            own = self.out[:, at] * (self.treated[at] == [[0], [1]])
+            odds = np.exp(indices.clip(-self.bound, self.bound, out=indices), out=indices)
+            own = np.add(odds, 1, out=self.out[:, at]) * [~self.treated[at], self.treated[at]]
             return np.asarray(own if self.mass is None else own * self.mass[at])
 
         totals = rows.framed(self.frame).sweep(self.duals, weigh)

@@ -9,6 +9,7 @@ from counterpoise.arrays import Array
 from counterpoise.data.features import Frame
 from counterpoise.data.rows import Rows
 from counterpoise.solvers import sums
+from counterpoise.solvers.problem import ONLY
 from counterpoise.solvers.tails import Tails
 from counterpoise.studies.plan import Measure
 from counterpoise.studies.replicates import Multipliers
@@ -69,5 +70,5 @@ class FindingTails(Measure):
         rows = rows.subset(np.sort(np.argpartition(-rows.squared_norms(), count - 1)[:count]))
         features = np.ones((count, 1 + rows.width))
         features[:, 1:] = (rows.values().T - self.frame.center) / self.frame.scale
-        masses = self.masses.of(rows, np.array([0]))(slice(None)) * np.ones(count)
+        masses = self.masses.of(rows, ONLY)(slice(None)) * np.ones(count)
         return Tails(features[masses > 0], masses[masses > 0])

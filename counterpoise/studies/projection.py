@@ -12,11 +12,10 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.features import Frame
 from counterpoise.data.rows import Rows
+from counterpoise.solvers.problem import ONLY
 from counterpoise.solvers.sums import link_for
 from counterpoise.studies.masses import ArmMasses
 from counterpoise.studies.plan import Measure
-
-_ONLY = np.array([0])
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Projecting(Measure):
 
     def measure(self, rows: Rows) -> Residuals:
         rows = rows.framed(self.frame)
-        mass_of, caps, outcomes = self.masses.of(rows, _ONLY), self.masses.caps(rows), rows.outcomes
+        mass_of, caps, outcomes = self.masses.of(rows, ONLY), self.masses.caps(rows), rows.outcomes
         squares, weighted = np.zeros(len(self.beta)), np.zeros(len(self.beta))
 
         def weigh(span: slice, indices: Array) -> Array:

@@ -69,7 +69,7 @@ class Recalibration(Refit):
             if aims := [tallies[aim].total for aim in estimand.target_arms(arm)]:
                 target = np.sum(np.array(aims), axis=0)
                 target /= target[:, :1].copy()
-                target[:, 1:] += (frame.center - goal.frame.center) / frame.scale
+                target += frame.offset_in(goal.frame)
             norm = tallies[arm].mass * (goal.totals.base_mass / goal.totals.mass)
             masses = ArmMasses(norm, goal.masses().cap, multipliers)
             solver = refit_solver(calibration, target)

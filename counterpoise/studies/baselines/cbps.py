@@ -18,7 +18,8 @@ from counterpoise.data.rows import Rows
 from counterpoise.data.staged import Group
 from counterpoise.errors import InputError
 from counterpoise.solvers import cbps
-from counterpoise.studies.baselines import regression
+from counterpoise.solvers.curvature import solve_on
+from counterpoise.solvers.problem import ONLY
 from counterpoise.studies.baselines.folds import Folds, Model
 from counterpoise.studies.baselines.gmm import SecondStep, Terms
 from counterpoise.studies.baselines.ipw import (
@@ -137,7 +138,7 @@ class Cbps(PropensityFit):
         adjoints = np.zeros((4, *sensitivity.shape))
         feedback = GmmFeedback(second.terms, second.first, solver.dual, solver.multiplier, adjoints)
         if len(sensitivity):
-            adjoints[0] = solver.curvature.solve_measured(np.array([0]), sensitivity)
+            adjoints[0] = solver.curvature.solve_measured(ONLY, sensitivity)
             adjoints[1:3] = solver.colour(adjoints[0] @ jacobian).swapaxes(0, 1)
             self.unfinished = feedback
         white, arms = solver.whiten(solver.moment), self.fit.arms
@@ -150,7 +151,7 @@ class Cbps(PropensityFit):
     def _finish(self, gradient: Array) -> None:
         assert self.unfinished and self.result and self.information is not None
         free = self.fit.regressors.free
-        self.unfinished.adjoints[3] = regression.solve(self.information[0], free, gradient)
+        self.unfinished.adjoints[3] = solve_on(self.information[0], free, gradient)
         self.result.feedback, self.unfinished = self.unfinished, None
 
     def errors(self) -> dict[int, list[float]]:

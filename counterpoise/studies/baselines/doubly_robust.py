@@ -22,6 +22,7 @@ from counterpoise.data.lookup import quoted
 from counterpoise.data.rows import Rows
 from counterpoise.data.staged import ARM_NAMES, Group
 from counterpoise.merging import merge
+from counterpoise.solvers.curvature import solve_on
 from counterpoise.studies.baselines import gmm, regression
 from counterpoise.studies.baselines.logistic import Arms
 from counterpoise.studies.baselines.regression import (
@@ -34,6 +35,7 @@ from counterpoise.studies.baselines.regression import (
 from counterpoise.studies.baselines.separation import Certain
 from counterpoise.studies.goal import varying
 from counterpoise.studies.masses import Probing
+from counterpoise.studies.opening import Curving
 from counterpoise.studies.plan import Measure, Plan, Work, WorkSums
 from counterpoise.studies.replicates import Multipliers, Tally, Tallying
 from counterpoise.studies.weighting import Applied, Failure, Refit, Weighting, Weights
@@ -135,14 +137,14 @@ class DoublyRobust(Weighting):
         else:
             for arm, own in sums.items():
                 gap = self.arms.target - own["total"]
-                lever = regression.solve(self.grams.pop(arm), self.free, gap[None])[0]
+                lever = solve_on(self.grams.pop(arm), self.free, gap[None])[0]
                 self.corrections[arm] = Correction(self.models[arm], lever)
 
     def _regress(self, normals: dict[int, Normal]) -> None:
         arms = self.arms
         for arm, normal in normals.items():
             gram = self.grams[arm] = normal.gram
-            beta = regression.solve(gram, self.free, normal.moment)
+            beta = solve_on(gram, self.free, normal.moment)
             beta[:, 0] += arms.plain[arm]
             self.models[arm] = OutcomeModel(arms.frame, beta, beta @ arms.target)
             if features := regression.undetermined(gram, self.free, arms.target):
@@ -219,7 +221,7 @@ def _blind(measure: Measure) -> bool:
     """Whether it never reads the outcomes, so that a study without the correction can share it."""
     if isinstance(measure, Probing):
         return not measure.probe.outcomes
-    return isinstance(measure, Certain | gmm.Weighing | gmm.Moments | gmm.Differentiating)
+    return isinstance(measure, Curving | Certain | gmm.Weighing | gmm.Moments | gmm.Differentiating)
 
 
 def _adjusted(work: Work, models: dict[int, OutcomeModel]) -> Work:

@@ -12,9 +12,10 @@ from counterpoise.data.rows import Rows
 from counterpoise.data.staged import Group
 from counterpoise.errors import InputError
 from counterpoise.merging import merge
+from counterpoise.solvers.curvature import solve_on
 from counterpoise.solvers.links import LINKS
 from counterpoise.solvers.sums import Sums
-from counterpoise.studies.baselines import regression, separation
+from counterpoise.studies.baselines import separation
 from counterpoise.studies.baselines.folds import Folds, Model
 from counterpoise.studies.baselines.logistic import LOSS, Arms, LogisticFit, Regressors, over_arms
 from counterpoise.studies.baselines.odds import Feedback, Odds, PropensityWeights
@@ -224,7 +225,7 @@ def _feedback(fit: LogisticFit, probed: Sums, sensitivity: Array) -> ScoreFeedba
         # A coefficient that the lasso holds at 0 does not respond to a small change in the data.
         moves = problem.free & ((problem.slack[fold] == 0) | (dual != 0))
         hessian = probed.hessian[fold] + np.diag(problem.ridge[fold])
-        adjoints[fold] = regression.solve(hessian, moves, sensitivity[fold])
+        adjoints[fold] = solve_on(hessian, moves, sensitivity[fold])
     center = np.einsum("fmp,fp->m", adjoints, probed.total[:, 0]) / fit.arms.masses.sum()
     return ScoreFeedback(duals, adjoints, fit.arms.training(fit.folds), center)
 

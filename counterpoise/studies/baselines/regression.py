@@ -9,7 +9,7 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.features import Frame
 from counterpoise.data.rows import Rows
-from counterpoise.solvers.curvature import solve_symmetric
+from counterpoise.solvers.curvature import solve_on
 from counterpoise.studies.plan import Measure
 
 _UNDETERMINED = 1e6  # a squared Mahalanobis distance that only a flat direction gives
@@ -33,18 +33,9 @@ class NormalEquations(Measure):
         return Normal(rows.grams(shares[None])[0], moment)
 
 
-def solve(gram: Array, free: Array, right: Array) -> Array:
-    """For each row of `right` (k, p), with the coefficients that are not free held at 0."""
-    solution = np.zeros_like(right)
-    solution[:, free] = solve_symmetric(gram[np.ix_(free, free)], right[:, free])
-    return solution
-
-
 def undetermined(gram: Array, free: Array, target: Array) -> list[int]:
     """Features along which the target lies outside the arm's span, so that it has no prediction."""
-    own = gram[np.ix_(free, free)]
-    sizes = np.zeros(len(free))
-    sizes[free] = solve_symmetric(own + 1e-13 * np.eye(len(own)), target[None, free])[0]
+    (sizes,) = solve_on(gram + 1e-13 * np.eye(len(gram)), free, target[None])
     if sizes @ target < _UNDETERMINED:
         return []
     sizes = np.abs(sizes[1:])

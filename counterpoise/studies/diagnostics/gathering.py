@@ -6,7 +6,7 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.features import Frame
-from counterpoise.data.rows import Rows, product
+from counterpoise.data.rows import Rows
 from counterpoise.data.store import Store
 from counterpoise.studies.diagnostics.points import (
     AFTER,
@@ -111,10 +111,9 @@ def kept_name(part: str) -> str:
 
 def _powers(rows: Rows, weights: Array) -> Array:
     """A feature far from zero comes less its center, which leaves its variance as it is."""
-    powers, squares = np.zeros((2, rows.width)), np.empty(0)
+    powers, squares = np.zeros((2, rows.width)), None
     for span, block in rows.blocks():
-        if squares.shape != block.shape:
-            squares = np.empty_like(block)
-        powers[0] += product(weights[span], block.T)
-        powers[1] += product(weights[span], np.square(block, out=squares).T)
+        squares = block.squared(squares)
+        powers[0] += block.total(weights[None, span])[0]
+        powers[1] += squares.total(weights[None, span])[0]
     return rows.in_feature_order(powers.T).T

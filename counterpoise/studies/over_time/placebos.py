@@ -27,7 +27,7 @@ from counterpoise.data.rows import Rows
 from counterpoise.data.staged import CONTROL, TREATED
 from counterpoise.errors import InputError
 from counterpoise.merging import Largest, merge
-from counterpoise.solvers.curvature import solve_symmetric
+from counterpoise.solvers.curvature import solve_on
 from counterpoise.solvers.links import LINKS
 from counterpoise.solvers.newton import Newton
 from counterpoise.solvers.problem import SOLVED, Problem
@@ -252,8 +252,7 @@ class Targeting(Phase):
         solver.max_rounds = _ROUNDS
         # With few units for the features, a regression would fit the effect itself away.
         on = free if units >= 3 * free.sum() else np.arange(width) == 0
-        beta = np.zeros_like(aims.moments)
-        beta[:, on] = solve_symmetric(aims.gram[np.ix_(on, on)], aims.moments[:, on])
+        beta = solve_on(aims.gram, on, aims.moments)
         masses = {arm: ArmMasses(aims.base, cap, own) for arm, own in self.donors.items()}
         residuals = aims.outcomes / size - targets @ beta.T
         return Permuting(plan, self.findings, solver, masses, beta, residuals)

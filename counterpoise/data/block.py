@@ -1,0 +1,73 @@
+"""The features of as many rows as stay in cache, and the products that scans take of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from counterpoise.arrays import Array
+
+_GIL_ENTRIES = 500  # `np.matmul` keeps the GIL unless its result has more
+_FOLDED = 2048
+
+
+@dataclass(slots=True)
+class Block:
+    """Each feature is a line: first the dense ones, then the levels of the large categories."""
+
+    dense: Array  # (lines, rows)
+    levels: Any = None  # (rows, lines): a sparse array of ones
+
+    def index(self, slopes: Array) -> Array:
+        """slopes (K, lines) times the features: (K, rows)."""
+        dense = self.dense
+        first = slopes[:, : len(dense)]
+        if dense.flags.f_contiguous and len(slopes) > 1:  # twice as quick this way round
+            index = np.ascontiguousarray(np.dot(dense.T, first.T.copy()).T)
+        else:  # `dot` would copy a view
+            index = np.dot(first, dense) if dense.flags.forc else first @ dense
+        if self.levels is not None:
+            index += (self.levels @ slopes[:, len(dense) :].T).T
+        return np.asarray(index)
+
+    def total(self, weights: Array) -> Array:
+        """Each line's sum (M, lines) under weights (M, rows)."""
+        total = _weighted_sums(weights, self.dense)
+        return total if self.levels is None else np.hstack([total, weights @ self.levels])
+
+    def squared(self, spare: "Block | None") -> "Block":
+        """The features' squares, written over `spare` if that fits."""
+        out = spare.dense if spare and spare.dense.shape == self.dense.shape else None
+        return Block(np.square(self.dense, out=out), self.levels)
+
+    def range(self) -> tuple[Array, Array]:
+        """Each line's least and greatest value, nulls aside."""
+        low, high = _reduce(np.fmin, self.dense), _reduce(np.fmax, self.dense)
+        if self.levels is None:
+            return low, high
+        rows, lines = self.levels.shape
+        counts = np.bincount(self.levels.indices, minlength=lines)
+        return np.append(low, counts == rows), np.append(high, counts > 0)
+
+
+def _weighted_sums(weights: Array, dense: Array) -> Array:
+    """`weights @ dense.T`, with the GIL released: a view is summed in enough pieces for that."""
+    if dense.flags.forc:
+        return np.asarray(np.dot(weights, dense.T))
+    pieces = _GIL_ENTRIES // max(len(weights) * len(dense), 1) + 1
+    length = dense.shape[1] // pieces
+    whole = pieces * length
+    left = weights[:, :whole].reshape(len(weights), pieces, length).transpose(1, 0, 2)
+    right = dense[:, :whole].reshape(len(dense), pieces, length).transpose(1, 2, 0)
+    return np.asarray((left @ right).sum(axis=0) + weights[:, whole:] @ dense[:, whole:].T)
+
+
+def _reduce(extreme: np.ufunc, dense: Array) -> Array:
+    """Along each line. A row-major block is folded first, to lengthen NumPy's inner loop."""
+    lines, length = dense.shape
+    fold = _FOLDED // max(lines, 1)
+    if lines and 1 < fold < length // 2 and dense.flags.f_contiguous:
+        whole = length - length % fold
+        folded = extreme.reduce(dense.T[:whole].reshape(-1, fold * lines), axis=0)
+        dense = np.vstack([folded.reshape(fold, lines), dense.T[whole:]]).T
+    return np.asarray(extreme.reduce(dense, axis=1))
