@@ -1,5 +1,7 @@
 """`mpe --horizons`, against windows that are summed by brute force."""
 
+from functools import reduce
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,12 @@ import counterpoise as cp
 from benchmarks import histories
 from benchmarks.over_time import log_coverage
 from counterpoise.data import source
-from counterpoise.studies.over_time import regrouping
+from counterpoise.data.frames import FrameSource
+from counterpoise.data.store import FolderStore
+from counterpoise.merging import merge
+from counterpoise.settings.mpe import MpeSettings
+from counterpoise.studies.machine import Study, measure
+from counterpoise.studies.over_time import events, regrouping
 from tests.support import command, summary_of, weights_of
 
 STUDY = {"treatment": "d", "covariates": ["x", "kind"], "unit": "who", "time": "t"}
@@ -43,6 +50,7 @@ def assert_alike(found, expected, columns=NUMBERS):
 def small_tasks(monkeypatch):
     monkeypatch.setattr(regrouping, "CELLS_PER_TASK", 9_000)
     monkeypatch.setattr(source, "_FEWEST_CELLS", 1)
+    monkeypatch.setattr(source, "_MOST_ROWS", 1024)
 
 
 @pytest.mark.parametrize("times", [40, 400], ids=["dense", "sparse"])
@@ -131,6 +139,21 @@ def test_events_that_are_left_out_need_no_treatment():
     assert_alike(cp.mpe(log.assign(d=log.d.mask(log.t > 35)), **STUDY), by_brute_force(log))
 
 
+def test_batches_are_cut_to_hold_their_windows_and_leave_only_staged_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(events, "_STAGED_CELLS", 4 * 300)
+    log, store = make_log(), FolderStore(str(tmp_path / "store"), str(tmp_path / "weights"))
+    study = Study.start(MpeSettings(**STUDY), FrameSource(log))
+    while (scan := study.scan()) is not None:
+        for _ in range(2):  # as when a run is resumed from the last checkpoint
+            sums = reduce(merge, (measure(scan.request, task, store) for task in scan.tasks), None)
+        study.advance(sums)
+    found = pd.DataFrame(study.findings().summary["estimates"])
+    np.testing.assert_allclose(found[NUMBERS], by_brute_force(log).estimates[NUMBERS], rtol=1e-6)
+    assert len(list((tmp_path / "weights").iterdir())) == 3
+    kinds = {path.name.split("-")[0] for path in (tmp_path / "store").iterdir()}
+    assert kinds == {"rows", "clusters"}
+
+
 def test_files_in_any_order_give_the_same(tmp_path):
     log = make_log().assign(event=np.arange(900))
     shuffled = log.sample(frac=1, random_state=1)
@@ -161,7 +184,7 @@ def holed(column):
         (lambda log: log.assign(y=np.inf), {}, "infinite"),
         (lambda log: log[:0], {}, "no rows"),
         (lambda log: log.assign(t=DAYS[log.t]), {}, "needs a unit.*2d"),
-        (lambda log: log.assign(e=1), {"id": "e"}, "not unique"),
+        (lambda log: log.assign(e=1), {"id": "e"}, "not unique.*or leave --id out"),
         (None, {"horizons": "7d"}, "plain numbers"),
         (None, {"horizons": 40}, "No event's window of 40 fits.*0 to 39"),
         (None, {"horizons": -1}, "--horizons cannot be"),

@@ -16,7 +16,14 @@ import pyarrow.parquet as pq
 
 from counterpoise import plain
 from counterpoise.arrays import Array
-from counterpoise.data.files import REQUESTS_AT_ONCE, create, is_local, locate, writing
+from counterpoise.data.files import (
+    REQUESTS_AT_ONCE,
+    create,
+    is_local,
+    locate,
+    remove_files,
+    writing,
+)
 from counterpoise.errors import CounterpoiseError
 
 CHECKPOINT = "state"  # the name in the store of the study's state after its latest scan
@@ -40,6 +47,10 @@ class Store(ABC):
 
     @abstractmethod
     def _get_slices(self, name: str, buckets: range) -> list[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def discard(self, names: Sequence[str]) -> None:
+        """Free the room of what no later scan reads. Doing it twice does no harm."""
 
     def scatter(self, name: str, rows: pa.RecordBatch, hashes: Array, buckets: int) -> None:
         """The first half of a shuffle: keep `rows` as one slice for each bucket of the hashes."""
@@ -71,6 +82,10 @@ class MemoryStore(Store):
 
     def get(self, name: str) -> Any:
         return self.held[name]
+
+    def discard(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.held.pop(name, None)
 
     def put_weights(self, name: str, table: pa.Table) -> None:
         self.weights[name] = table
@@ -105,13 +120,17 @@ class FolderStore(Store):
             whole = source if is_local(location) else pa.BufferReader(source.read_buffer())
             return plain.read(whole)
 
+    def discard(self, names: Sequence[str]) -> None:
+        if is_local(self.folder):  # a bucket has room, and each removal there is a request
+            remove_files((f"{name}.arrow" for name in names), self.folder)
+
     def put_weights(self, name: str, table: pa.Table) -> None:
         with _create_private(self.weights_folder, f"part-{name}{self.weights_suffix}") as sink:
             # Weights do not compress, and trying would double the time.
             key = table.column_names[0]
             codecs = dict.fromkeys(table.column_names, "none") | {key: "snappy"}
             options = {"use_dictionary": False, "compression": codecs, "write_statistics": [key]}
-            pq.write_table(table, sink, **options)
+            pq.write_table(table, sink, write_batch_size=1 << 14, **options)
 
     def _put_slices(self, name: str, slices: list[pa.RecordBatch]) -> None:
         with (

@@ -5,6 +5,7 @@ and its doubly robust twin ask for the same ones round by round, so they cost on
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,6 +108,9 @@ class _Compartment(Store):
         if name not in self.fetched:
             self.fetched[name] = self.store.get(name)
         return self.fetched[name]
+
+    def discard(self, names: Sequence[str]) -> None:
+        self.store.discard([f"{self.study}-{name}" for name in names])
 
     def put_weights(self, name: str, table: pa.Table) -> None:
         self.store.put(weights_name(self.study, name), table)

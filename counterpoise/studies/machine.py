@@ -37,6 +37,14 @@ class Errand(ABC):
 
 
 @dataclass
+class Discarding(Errand):
+    names: list[str]
+
+    def run(self, store: Store) -> None:
+        store.discard(self.names)
+
+
+@dataclass
 class Scan:
     request: Request
     tasks: Sequence[Any]
@@ -118,14 +126,14 @@ def measure(request: Request, task: Any, store: Store) -> Any:
 
 @dataclass
 class WithErrands(Phase):
-    """Another phase, whose next scan also runs some errands."""
+    """Another phase, whose next scan also runs some errands. They go first, as some make room."""
 
     phase: Phase
     errands: list[Errand]
 
     def scan(self) -> Scan:
         scan = self.phase.scan()
-        return Scan(scan.request, [*scan.tasks, *self.errands])
+        return Scan(scan.request, [*self.errands, *scan.tasks])
 
     def advance(self, sums: Any) -> Phase | Findings:
         return self.phase.advance(sums)

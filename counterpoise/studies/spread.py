@@ -38,17 +38,29 @@ class Spread:
         return np.asarray(centred)
 
 
-def cluster_records(scope: int, keys: Array, arm: int, influence: Array) -> tuple[Array, ...]:
-    """One record for each cluster among these rows: its scope, key, arms' rows and influences."""
-    lines = np.zeros((2, len(keys)))
-    lines[arm] = 1
-    distinct, sums = _sum_by(keys, np.vstack([lines, influence.reshape(-1, len(keys))]))
-    return np.full(len(distinct), scope, np.int32), distinct, sums
+class ClusterSums:
+    """The influences of some rows of one arm, summed within their clusters as they come."""
+
+    def __init__(self, keys: Array, arm: int) -> None:
+        self._codes, self._keys = _encoded(keys)
+        self._arm, self._scopes = arm, dict[int, Array]()
+
+    def add(self, scope: int, span: slice, influence: Array) -> None:
+        lines, codes = influence.reshape(-1, influence.shape[-1]), self._codes[span]
+        if scope not in self._scopes:
+            self._scopes[scope] = np.zeros((2 + len(lines), len(self._keys)))
+            self._scopes[scope][self._arm] = 1
+        for sums, line in zip(self._scopes[scope][2:], lines, strict=True):
+            np.add.at(sums, codes, line)
+
+    def records(self) -> list[tuple[Array, Array, Array]]:
+        """For each scope and cluster: the scope, the key, and which arm followed by the sums."""
+        keys = self._keys
+        return [(np.full(len(keys), s, np.int32), keys, sums) for s, sums in self._scopes.items()]
 
 
-def scatter_records(
-    store: Store, name: str, records: list[tuple[Array, ...]], buckets: int
-) -> None:
+def scatter_clusters(store: Store, name: str, parts: list[ClusterSums], buckets: int) -> None:
+    records = (record for part in parts for record in part.records())
     scopes, keys, sums = (np.concatenate(part, axis=-1) for part in zip(*records, strict=True))
     columns = [scopes, keys, *sums]
     rows = pa.record_batch(columns, names=[str(i) for i in range(len(columns))])
@@ -64,17 +76,17 @@ class ClusterRequest(Request):
     def measure(self, task: int, store: Store) -> dict[int, Spread]:
         table = store.gather([f"clusters-{name}" for name in self.shards], task)
         scopes, keys, *lines = (column.to_numpy() for column in table.columns)
-        spreads, values = {}, np.array(lines)
-        order = np.argsort(scopes, kind="stable")
+        spreads, order = {}, np.argsort(scopes, kind="stable")
         present, starts = np.unique(scopes[order], return_index=True)
         for scope, own in zip(present.tolist(), np.split(order, starts[1:]), strict=False):
-            _, sums = _sum_by(keys[own], values[:, own])
+            codes, _ = _encoded(keys[own])
+            sums = np.array([np.bincount(codes, line[own]) for line in lines])
             influence = sums[2:].reshape(2, -1, sums.shape[1])
             spreads[scope] = Spread.of(influence, np.count_nonzero(sums[:2], axis=1))
         return spreads
 
 
-def _sum_by(keys: Array, lines: Array) -> tuple[Array, Array]:
+def _encoded(keys: Array) -> tuple[Array, Array]:
+    """A code for each key, and the key of each code."""
     encoded = pa.array(keys).dictionary_encode()
-    codes, distinct = encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_numpy()
-    return distinct, np.array([np.bincount(codes, line, len(distinct)) for line in lines])
+    return encoded.indices.to_numpy().astype(np.intp), encoded.dictionary.to_numpy()

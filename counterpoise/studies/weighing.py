@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from counterpoise.arrays import Array
 from counterpoise.data.features import Design
 from counterpoise.data.rows import Rows, rows_by_group
-from counterpoise.data.staged import DROPPED, TREATED, Group, Shard, Staged
+from counterpoise.data.source import even_spans
+from counterpoise.data.staged import DROPPED, Group, Shard, Staged
 from counterpoise.data.store import Store
 from counterpoise.merging import Largest, merge
 from counterpoise.studies.conclusion import checked_balances, conclude
@@ -20,8 +20,9 @@ from counterpoise.studies.fitted import ArmSums, FinalSums, Fitted
 from counterpoise.studies.machine import Phase, Request, Scan
 from counterpoise.studies.plan import Plan
 from counterpoise.studies.scopes import Reporter, Scope
-from counterpoise.studies.spread import ClusterRequest, Spread, cluster_records, scatter_records
+from counterpoise.studies.spread import ClusterRequest, ClusterSums, Spread, scatter_clusters
 from counterpoise.studies.weighting import Weighting, Weights
+from counterpoise.studies.weights_table import weights_table
 
 _INFLUENCE_CELLS, _FEWEST_ROWS = 100_000, 4096  # weighed at once, to stay in cache
 _CELLS_PER_BUCKET = 10_000_000
@@ -61,68 +62,54 @@ class WeighingRequest(Request):
     gathering: Gathering | None
 
     def measure(self, task: Shard, store: Store) -> FinalSums:
-        sums, records, tables = FinalSums(), list[tuple[Array, ...]](), []
+        sums, clusters, tables = FinalSums(), list[ClusterSums](), []
         position = {group: i for i, group in enumerate(self.weights)}
         for arm in task.arms:
             staged: Staged = store.get(task.part(arm))
             weights = np.full(len(staged.row), np.nan)
-            for group, whole in () if arm == DROPPED else rows_by_group(staged, self.design):
+            for group, rows in () if arm == DROPPED else rows_by_group(staged, self.design):
                 if group in self.weights:
-                    step = max(_INFLUENCE_CELLS // (1 + len(staged.outcomes)), _FEWEST_ROWS)
-                    for rows in whole.split(step):
-                        weights[rows.where] = self._weigh(
-                            rows, group, position[group], sums, records
-                        )
+                    weights[rows.where] = self._weigh(rows, group, position[group], sums, clusters)
             if self.gathering is not None and arm != DROPPED:
                 rows = Rows(staged, slice(0, len(weights)), self.design)
                 gathered = self.gathering.measure(rows, weights, task.part(arm), store)
                 sums.gathered = merge(sums.gathered, gathered)
-            tables.append((staged, np.nan_to_num(weights * self.reporter.factor(self.scopes[-1]))))
-        store.put_weights(task.name, self._table(tables))
-        if records:
-            scatter_records(store, task.name, records, self.cluster_buckets)
+            weights = np.where(
+                np.isnan(weights), 0, weights * self.reporter.factor(self.scopes[-1])
+            )
+            tables.append((staged, weights))
+        store.put_weights(task.name, weights_table(tables, self.id))
+        if clusters:
+            scatter_clusters(store, task.name, clusters, self.cluster_buckets)
             sums.scattered.append(task.name)
         return sums
 
     def _weigh(
-        self, rows: Rows, group: Group, at: int, sums: FinalSums, records: list[tuple[Array, ...]]
+        self, whole: Rows, group: Group, at: int, sums: FinalSums, clusters: list[ClusterSums]
     ) -> Array:
         """Add the rows to the sums, and return their weights among those of all groups."""
-        applied, own, overall = self.weights[group].apply(rows), self.scopes[at], self.scopes[-1]
-        weights = applied.weights
-        found = ArmSums(
-            float(weights.sum()), float(weights @ weights), Largest(weights.max()), applied.total
-        )
-        sums.arms[group, rows.arm] = merge(sums.arms.get((group, rows.arm)), found)
-        for scope in {at, len(self.scopes) - 1}:
-            influence = self.reporter.influence(self.scopes[scope], own, applied.influence, rows)
-            if self.cluster_buckets:
-                records.append(cluster_records(scope, rows.key, rows.arm, influence))
-            else:
-                spread = Spread.of(influence, rows.size * (np.arange(2) == rows.arm))
-                sums.spreads[scope] = merge(sums.spreads.get(scope), spread)
-        return np.asarray(weights * (own.mass / overall.mass))
-
-    def _table(self, parts: list[tuple[Staged, Array]]) -> pa.Table:
-        """The shard's weights, in the order of the input's rows."""
-        tables = [
-            pa.table(
-                {
-                    self.id or "row": staged.ids if self.id else staged.row,
-                    "treated": (
-                        staged.treated
-                        if staged.arm == DROPPED
-                        else pa.repeat(staged.arm == TREATED, len(weights))
-                    ),
-                    "weight": weights,
-                }
+        arm, own, weights = whole.arm, self.scopes[at], np.empty(whole.size)
+        if self.cluster_buckets:
+            clusters.append(ClusterSums(whole.key, arm))
+        step = max(_INFLUENCE_CELLS // (1 + len(whole.staged.outcomes)), _FEWEST_ROWS)
+        for span in even_spans(whole.size, step):
+            rows = whole.subset(span)
+            applied = self.weights[group].apply(rows)
+            weights[span] = part = applied.weights
+            found = ArmSums(
+                float(part.sum()), float(part @ part), Largest(part.max()), applied.total
             )
-            for staged, weights in parts
-        ]
-        rows = np.concatenate([staged.row for staged, _ in parts])
-        order = np.empty(len(rows), np.int64)
-        order[rows - rows.min()] = np.arange(len(rows))
-        return pa.concat_tables(tables).take(order)
+            sums.arms[group, arm] = merge(sums.arms.get((group, arm)), found)
+            for scope in {at, len(self.scopes) - 1}:
+                influence = self.reporter.influence(
+                    self.scopes[scope], own, applied.influence, rows
+                )
+                if self.cluster_buckets:
+                    clusters[-1].add(scope, span, influence)
+                else:
+                    spread = Spread.of(influence, rows.size * (np.arange(2) == arm))
+                    sums.spreads[scope] = merge(sums.spreads.get(scope), spread)
+        return np.asarray(weights * (own.mass / self.scopes[-1].mass))
 
 
 @dataclass

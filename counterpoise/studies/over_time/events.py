@@ -21,14 +21,14 @@ from counterpoise.data.checks import check_profile
 from counterpoise.data.hashing import hash_keys
 from counterpoise.data.profile import Profile
 from counterpoise.data.roles import Roles, resolve
-from counterpoise.data.source import Batch, Source, Split
+from counterpoise.data.source import Batch, Source, Split, even_spans
 from counterpoise.data.store import Store
 from counterpoise.errors import InputError
 from counterpoise.merging import Largest, merge
 from counterpoise.settings.mpe import MpeSettings
 from counterpoise.studies import warm_start
 from counterpoise.studies.findings import Findings
-from counterpoise.studies.machine import Phase, Request
+from counterpoise.studies.machine import Discarding, Phase, Request, WithErrands
 from counterpoise.studies.over_time import regrouping
 from counterpoise.studies.over_time.clock import Clock, Tick
 from counterpoise.studies.over_time.regrouping import (
@@ -43,6 +43,7 @@ from counterpoise.studies.over_time.windows import Windows, rounding
 from counterpoise.studies.reading import Reading, Staging
 
 _MOST_WINDOWS = 2_000
+_STAGED_CELLS = 16_000_000
 _WORKING_COLUMNS = 10  # that summing the windows holds for each event, besides the sums
 
 
@@ -112,7 +113,14 @@ class Scattering(Request):
     log: Log
 
     def measure(self, task: Split | Batch, store: Store) -> Scattered | None:
-        return reduce(merge, (self._scatter(b, store) for b in regrouping.batches(task)), None)
+        # A batch's windows are staged with it, and there may be thousands for each event.
+        most = _STAGED_CELLS // len(self.log.windows)
+        parts = (
+            Batch(batch.table[span], batch.first_row + span.start)
+            for batch in regrouping.batches(task)
+            for span in even_spans(len(batch.table), most)
+        )
+        return reduce(merge, (self._scatter(part, store) for part in parts), None)
 
     def _scatter(self, batch: Batch, store: Store) -> Scattered:
         log, table, roles, settings = self.log, batch.table, self.log.roles, self.log.settings
@@ -241,7 +249,7 @@ class SummingWindows(Regrouping):
         request = StagingEvents(log.settings, roles, id_buckets, sorted(sums.runs))
         tasks = list(enumerate(self.request.batches))
         events = {"units": sums.units, "left_out": sums.left_out, "log_end": end}
-        reading = Reading(request, tasks, self.identity, read.rows, self.warm)
+        reading = ReadingEvents(request, tasks, self.identity, read.rows, self.warm)
         return EventStudy(reading, log.windows, events, read.filled)
 
     def progress(self) -> str:
@@ -256,6 +264,7 @@ class StagingEvents(Staging):
 
     def measure(self, task: Any, store: Store) -> Profile:
         (position, first_row), roles = task, self.roles
+        store.discard([f"events-{first_row}"])
         table: pa.Table = store.get(f"log-{first_row}")
         found = Gathered.of(
             store, [f"windows-{run}" for run in self.runs], (position, position + 1)
@@ -272,6 +281,16 @@ class StagingEvents(Staging):
             strict = Staging(changed(lenient, drop_missing=False), roles)
             return strict.measure(Batch(table.take(rows), first_row), store)  # names the nulls
         return profile
+
+
+@dataclass
+class ReadingEvents(Reading):
+    request: StagingEvents
+
+    def advance(self, sums: Profile | None) -> Phase:
+        spent = [f"log-{first_row}" for _, first_row in self.tasks]
+        spent += [f"windows-{run}" for run in self.request.runs]
+        return WithErrands(super().advance(sums), [Discarding(spent)])
 
 
 @dataclass

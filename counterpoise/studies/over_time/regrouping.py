@@ -115,4 +115,4 @@ def ranked(values: Any) -> tuple[Array, pa.Array]:
     order = pc.sort_indices(encoded.dictionary).to_numpy()
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.arange(len(order))
-    return ranks[encoded.indices.to_numpy()], encoded.dictionary.take(order)
+    return ranks.take(encoded.indices.to_numpy()), encoded.dictionary.take(order)
