@@ -14,9 +14,10 @@ from benchmarks.contenders import CONTENDERS, METHODS
 from benchmarks.measure import measure
 from benchmarks.process import Limits, environment
 from benchmarks.suites import SUITES, Suite
-from benchmarks.trial import GB, Results, Status, Trial
+from benchmarks.trial import GB, Result, Results, Status, Trial
 
 MAX_MEMORY = 18 * GB
+RUN_ONCE = 30  # seconds, beyond which a trial is not repeated
 # Suites with a peer or a check of their own. Each is also `python -m benchmarks.NAME --help`.
 PROGRAMS = {
     "options": "Every study and option, from a DataFrame and the command line",
@@ -67,6 +68,7 @@ def parse() -> argparse.Namespace:
         help="comma-separated contenders (or ours, peers), methods and workloads",
     )
     add("--timeout", type=positive, metavar="S", help="for each call (default: the suite's)")
+    add("--repeats", type=positive, default=3, help="the fastest is reported (default: 3)")
     add("--cores", type=positive, help="pin each run to this many cores")
     add(
         "--data",
@@ -90,20 +92,31 @@ def selected(trial: Trial, only: set[str]) -> bool:
 
 
 def run(suite: Suite, options: argparse.Namespace) -> Results:
+    """Each trial's fastest run. The trials take turns, so that a slow spell costs them alike."""
     results: Results = {}
-    for trial in suite.trials():
-        if not selected(trial, options.only):
-            continue
-        print(f"{trial.case}: {trial.runner} ... ", end="", file=sys.stderr, flush=True)
-        workload = replace(trial.workload, rows=options.rows or trial.workload.rows)
-        folder = materialise(workload, options.data.resolve())
-        # Some peers take all the memory there is, and the machine down with it.
-        memory = int(min(MAX_MEMORY, 0.85 * psutil.virtual_memory().available))
-        limits = Limits(options.timeout or suite.timeout, memory, trial.cores or options.cores)
-        result = results[trial] = measure(trial, folder, limits)
-        seconds = f", {result.seconds:.3g} s" if result.seconds else ""
-        print(result.status.value + seconds, result.detail, file=sys.stderr)
+    trials = [trial for trial in suite.trials() if selected(trial, options.only)]
+    for _ in range(options.repeats):
+        for trial in trials:
+            result = run_once(trial, suite, options)
+            best = results.setdefault(trial, result)
+            if result.status is not Status.OK or result.seconds < best.seconds:
+                results[trial] = result
+        done = {trial: results[trial] for trial in trials}
+        trials = [t for t, r in done.items() if r.status is Status.OK and r.seconds < RUN_ONCE]
     return results
+
+
+def run_once(trial: Trial, suite: Suite, options: argparse.Namespace) -> Result:
+    print(f"{trial.case}: {trial.runner} ... ", end="", file=sys.stderr, flush=True)
+    workload = replace(trial.workload, rows=options.rows or trial.workload.rows)
+    folder = materialise(workload, options.data.resolve())
+    # Some peers take all the memory there is, and the machine down with it.
+    memory = int(min(MAX_MEMORY, 0.85 * psutil.virtual_memory().available))
+    limits = Limits(options.timeout or suite.timeout, memory, trial.cores or options.cores)
+    result = measure(trial, folder, limits)
+    seconds = f", {result.seconds:.3g} s" if result.seconds else ""
+    print(result.status.value + seconds, result.detail, file=sys.stderr)
+    return result
 
 
 def main() -> int:

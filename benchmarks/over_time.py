@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import warnings
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ TITLES = {
     "log": f"mpe: {{:,}} units x {STEPS} events, {len(HORIZONS)} horizons",
 }
 FILES = 20
+REPEATS = 3  # in turns; each tool's fastest is reported
 
 
 def write(kind: str, units: int, folder: Path) -> None:
@@ -108,9 +110,12 @@ def speed(scale: float, only: str | None, memory: float, *, alone: bool) -> None
         units = int(UNITS[kind] * scale)
         with tempfile.TemporaryDirectory() as folder:
             write(kind, units, Path(folder))
-            runs = {"counterpoise": measure("ours", kind, folder, memory)}
-            if not alone:
-                runs["pandas + SciPy"] = measure("peer", kind, folder, memory)
+            tools = {"counterpoise": "ours"} | ({} if alone else {"pandas + SciPy": "peer"})
+            turns = [
+                {tool: measure(name, kind, folder, memory) for tool, name in tools.items()}
+                for _ in range(REPEATS)
+            ]
+        runs = {t: min((turn[t] for turn in turns), key=itemgetter("seconds")) for t in tools}
         own = runs["counterpoise"]
         for tool, run in runs.items():
             gap = np.abs(np.subtract(run["estimates"], own["estimates"])).max()
