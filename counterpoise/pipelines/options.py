@@ -15,11 +15,9 @@ from apache_beam.options.pipeline_options import (
 )
 
 from counterpoise.errors import InputError
+from counterpoise.pipelines.local import LOCAL_RUNNER, sample_briskly
 from counterpoise.pipelines.runners import is_embedded, runner_name
 from counterpoise.threads import cores
-
-# DirectRunner would first try to download Prism.
-LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
 def split_flags(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -64,6 +62,8 @@ def pipeline_options(given: Any) -> PipelineOptions:
     standard = options.view_as(StandardOptions)
     standard.runner = standard.runner or LOCAL_RUNNER
     name = runner_name(options)
+    if name == "FnApiRunner":
+        sample_briskly()
     if name == "FlinkRunner" and isinstance(standard.runner, str):
         standard.runner = "counterpoise.pipelines.flink.FlinkRunner"
     if "direct_num_workers" not in chosen:
