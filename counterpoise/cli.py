@@ -26,7 +26,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[*map(study_command, STUDIES), simulate, evaluate, report],
-    context_settings={"max_content_width": 100},
+    context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="counterpoise")
 def cli() -> None:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 log = logging.getLogger("counterpoise")
+# Without the gcp extra, importing Beam warns about BigQuery clients that no local run needs.
+logging.root.addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
 
 
 class _JsonLines(logging.Handler):

@@ -22,7 +22,8 @@ import pandas as pd
 rows = pd.DataFrame({'x': range(300)}).eval('t = (x % 3 == 0) & (x > 60)').eval('y = x + 2 * t')
 rows.to_parquet('rows.parquet')"
   env/bin/counterpoise patt rows.parquet --treatment t --covariates x --outcomes y \
-    --output out --overwrite
+    --output out --overwrite 2>&1 | tee log
+  if grep WARNING log; then exit 1; fi
   env/bin/python -c "
 import counterpoise as cp
 assert abs(cp.Result.load('out').estimates.estimate[0] - 2) < 1e-5"

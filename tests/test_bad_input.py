@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import counterpoise as cp
 from counterpoise.errors import CounterpoiseError, InputError
 from tests.support import command, flags, make_table
 from tests.tables_support import SETTINGS, TABLE, patt, with_cell
@@ -34,6 +35,9 @@ DATA = [
     case("infinite weight", with_cell("w", np.inf, WEIGHTED), "'w' is infinite", sample_weight="w"),
     case("no weight", TABLE.assign(w=TABLE["t"]), "0 in every control row", sample_weight="w"),
     case("text weight", TABLE, "'kind' must hold numbers", covariates="a", sample_weight="kind"),
+    case(
+        "continuous groups", TABLE, r"in 380 more groups\.\s.*\s.*fewer, larger groups", 3, by="y"
+    ),
     case("text outcome", TABLE, "'kind' must hold numbers", covariates="a", outcomes="kind"),
     case("stray cell", with_cell("a", "n/a").astype({"a": str}), "'a' holds numbers.*'n/a'"),
     case("numbers as text", TABLE.astype({"b": str}), "'b' holds numbers.*--categorical b"),
@@ -111,6 +115,13 @@ def test_bad_data_and_settings(table, changes, status, message, tmp_path):
 def test_bad_frames(data, message):
     with pytest.raises(InputError, match=message):
         patt(data)
+
+
+def test_a_column_given_for_its_name_is_not_quoted():
+    with pytest.raises(
+        cp.InputError, match=r"^--treatment cannot be a Series: it must be one name$"
+    ):
+        cp.patt(TABLE, treatment=TABLE["t"], covariates="a")
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ def options_of(kind: type[Parsed]) -> list[click.Parameter]:
     options: list[click.Parameter] = []
     for field in fields:
         text, metavar = field.metadata["help"], field.metadata["metavar"]
-        if field.default is REQUIRED:
+        if field.default is REQUIRED or field.name == "output":
             text += "  [required]"
         elif default := spelled_default(field):
             text += f"  [default: {default}]"

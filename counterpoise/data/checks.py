@@ -42,17 +42,18 @@ def check_profile(profile: Profile, roles: Roles, settings: StudySettings) -> No
             )
 
 
-def check_unique_ids(rows: pa.Table, column: str) -> None:
+def check_unique_ids(rows: pa.Table, column: str, *, clustered: bool) -> None:
     """`rows` holds every id in one bucket of a shuffle, with its hash."""
     hashes = np.sort(rows["hash"].to_numpy())
     suspects = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
     ids = rows["id"].filter(np.isin(rows["hash"].to_numpy(), suspects[:100])).drop_null()
+    other = f"or, if one unit has several rows, pass --cluster {column}"
     for entry in ids.value_counts().to_pylist():
         if entry["counts"] > 1:
             raise InputError(
                 f"--id {column!r} is not unique: {entry['values']!r} is repeated in "
-                f"{entry['counts']:,} rows. Remove the duplicates or, if one unit has several "
-                f"rows, pass --cluster {column}."
+                f"{entry['counts']:,} rows. Remove the duplicates "
+                f"{'or leave --id out' if clustered else other}."
             )
 
 

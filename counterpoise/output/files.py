@@ -52,6 +52,8 @@ def read_summary(folder: str) -> dict[str, Any]:
     try:
         with filesystem.open_input_stream(path) as file:
             summary = json.loads(file.read())
+    except FileNotFoundError:
+        raise InputError(f"{folder} holds no result of a study: it has no {SUMMARY}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no result: {error}") from None
     if not isinstance(summary, dict) or summary.get("format") != FORMAT:

@@ -49,7 +49,9 @@ class Parsed:
             try:
                 parsed = field.default if value is None else field.metadata["parse"](value)
             except (TypeError, ValueError, OSError) as error:
-                raise InputError(f"{flag(field.name)} cannot be {value!r:.200}: {error}") from None
+                # A table or a column is told by its type: its text is long, and holds data.
+                shown = f"a {type(value).__name__}" if getattr(value, "shape", ()) else repr(value)
+                raise InputError(f"{flag(field.name)} cannot be {shown:.200}: {error}") from None
             object.__setattr__(self, field.name, parsed)
         self.check()
 

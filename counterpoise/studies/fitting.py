@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from counterpoise.data.staged import ARM_NAMES, Group
@@ -12,6 +13,7 @@ from counterpoise.studies.plan import Plan, WorkSums
 from counterpoise.studies.weighting import Failure, Weighting
 
 _HESSIAN_CELLS = 60_000_000  # about half a gigabyte of state
+_GROUPS_NAMED = 20
 
 
 def start(plan: Plan) -> Phase:
@@ -88,9 +90,11 @@ class Fitting(Phase):
 
 def _explain(failures: dict[Group, list[Failure]], plan: Plan, *, some_fitted: bool) -> str:
     lines = ["Balance cannot be reached, so there is no estimate."]
-    for group, own in failures.items():
+    for group, own in islice(failures.items(), _GROUPS_NAMED):
         heading = "" if group is None else f"Group {plan.roles.by}={group}: "
         lines += [heading + "\n".join(failure.reasons) for failure in own]
+    if len(failures) > _GROUPS_NAMED:
+        lines.append(f"So it is in {len(failures) - _GROUPS_NAMED:,} more groups.")
     every = [failure for own in failures.values() for failure in own]
     remedies: list[Any] = []
     newton = " --solver newton" * (plan.settings.solver != "newton")
@@ -103,6 +107,8 @@ def _explain(failures: dict[Group, list[Failure]], plan: Plan, *, some_fitted: b
         )
         remedies.append(f"allow some imbalance: --tolerance {least:g}{newton}")
     remedies += list(dict.fromkeys(r for failure in every for r in failure.remedies))[:8]
+    if len(failures) > _GROUPS_NAMED:
+        remedies.append(f"make fewer, larger groups than --by {plan.roles.by} does")
     if some_fitted:
         remedies.append("leave these groups out with --skip-failed-groups")
     return "\n".join(lines + ["What to try:"] * bool(remedies) + [f"  - {r}" for r in remedies])

@@ -65,12 +65,13 @@ class Staging(Request):
 @dataclass
 class UniqueIds(Errand):
     column: str
+    clustered: bool
     shards: list[str]
     bucket: int
 
     def run(self, store: Store) -> None:
         rows = store.gather([f"ids-{name}" for name in self.shards], self.bucket)
-        check_unique_ids(rows, self.column)
+        check_unique_ids(rows, self.column, clustered=self.clustered)
 
 
 @dataclass
@@ -91,7 +92,8 @@ class Reading(Phase):
         profile.shards.sort(key=lambda shard: (-shard.rows, shard.name))
         phase = describing.start(settings, roles, self.identity, profile, self.warm)
         names = [shard.name for shard in profile.shards]
-        checks = [UniqueIds(str(roles.id), names, i) for i in range(self.request.id_buckets)]
+        buckets = range(self.request.id_buckets)
+        checks = [UniqueIds(str(roles.id), roles.cluster is not None, names, i) for i in buckets]
         return WithErrands(phase, list(checks)) if checks else phase
 
     def progress(self) -> str:
