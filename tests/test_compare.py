@@ -88,9 +88,10 @@ def test_stability_is_that_of_the_weights_in_multiples_of_their_mean():
 def test_a_doubly_robust_twin_shares_its_methods_probes(method, monkeypatch):
     measure, calls = Probing.measure, []
     monkeypatch.setattr(Probing, "measure", lambda *given: calls.append(1) or measure(*given))
-    alone(make_table(), method)
+    table = make_table(200_000)  # a small table's probes all carry its outcomes' regression
+    alone(table, method)
     probes = len(calls)
-    cp.compare(make_table(), **STUDY, methods=[method, f"{method}+dr"])
+    cp.compare(table, **STUDY, methods=[method, f"{method}+dr"])
     assert len(calls) == 2 * probes > 0
 
 

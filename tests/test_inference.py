@@ -184,6 +184,7 @@ def test_copies_of_a_row_in_one_cluster_add_no_information(monkeypatch):
     table = make_table(1500)
     once = cp.patt(table, **STUDY).estimates
     monkeypatch.setattr(source, "_FEWEST_CELLS", 1)
+    monkeypatch.setattr(source, "_MOST_ROWS", 1024)
     monkeypatch.setattr(weighing, "_CELLS_PER_BUCKET", 5_000)
     copies = pd.concat([table] * 3).assign(name=lambda t: "user " + t.id.astype(str))
     thrice = cp.patt(copies, **STUDY, id="id", cluster="name").estimates
@@ -232,6 +233,7 @@ def test_bootstrap_does_not_depend_on_row_order_or_partitioning(monkeypatch, key
     table = make_table(3000).assign(household=lambda t: (t.id // 3).astype(str))
     first = cp.patt(table, **STUDY, **key, bootstrap=50).estimates
     monkeypatch.setattr(source, "_FEWEST_CELLS", 1)
+    monkeypatch.setattr(source, "_MOST_ROWS", 1024)
     shuffled = table.sample(frac=1, random_state=0)
     assert_allclose(
         cp.patt(shuffled, **STUDY, **key, bootstrap=50).estimates.ci_low, first.ci_low, rtol=1e-7

@@ -143,6 +143,7 @@ def test_many_buckets_and_shuffled_rows_change_nothing(panel, monkeypatch):
     monkeypatch.setattr(regrouping, "CELLS_PER_TASK", 5_000)
     monkeypatch.setattr(reshaping, "CELLS_PER_TASK", 600)
     monkeypatch.setattr(source, "_FEWEST_CELLS", 1)
+    monkeypatch.setattr(source, "_MOST_ROWS", 1024)
     found = cp.synth(panel.sample(frac=1, random_state=0), **STUDY, bootstrap=20)
     assert_alike(found, expected, 1e-5)
     pd.testing.assert_series_equal(found.weights.sort_index(), expected.weights, atol=1e-9)

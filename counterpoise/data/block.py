@@ -9,6 +9,8 @@ from counterpoise.arrays import Array
 
 _GIL_ENTRIES = 500  # `np.matmul` keeps the GIL unless its result has more
 _FOLDED = 2048
+# Up to this many multiplications, OpenBLAS takes a product without first copying its factors.
+SMALL_PRODUCT = 950_000
 
 
 @dataclass(slots=True)

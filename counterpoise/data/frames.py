@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from counterpoise.data.source import Batch, Source, Split, batch_rows, even_spans
+from counterpoise.data.source import Batch, Source, Split, spans_for_threads
 from counterpoise.errors import InputError
 
 
@@ -45,7 +45,7 @@ class FrameSource(Source):
 
     def splits(self, schema: pa.Schema) -> list[Split]:
         table = pa.table([self._columns[name] for name in schema.names], schema=schema)
-        spans = even_spans(len(table), batch_rows(len(table), len(schema)))
+        spans = spans_for_threads(len(table), len(schema))
         return [FrameSplit(Batch(table[span], span.start)) for span in spans]
 
     def identity(self) -> dict[str, Any]:

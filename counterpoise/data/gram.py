@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.block import Block
+from counterpoise.data.block import SMALL_PRODUCT, Block
 
 Blocks = Iterable[tuple[slice, Block]]
 
@@ -21,7 +21,9 @@ def gram(blocks: Blocks, weights: Array, center: Array) -> Array:
         dense[0] = roots[span]
         dense[1:] -= center[: len(dense) - 1, None].astype(dense.dtype)
         dense[1:] *= dense[0].copy()
-        own = np.dot(dense, dense.T)  # `matmul` would keep the GIL for a small result
+        # With a few lines, the general product of a copy is quicker than the symmetric one.
+        twin = dense.copy(order="K") if len(dense) * dense.size < SMALL_PRODUCT else dense
+        own = np.dot(dense, twin.T)
         square = np.add(square, own, out=square) if span.start else own
         if block.levels is not None:
             if strip is None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.block import Block
+from counterpoise.data.block import SMALL_PRODUCT, Block
 from counterpoise.data.expansion import Expansion, Offsets, Where, compose, size_of
 from counterpoise.data.features import Design, Frame
 from counterpoise.data.gram import Blocks, gram, pairwise_grams
@@ -19,9 +19,8 @@ from counterpoise.data.hashing import hash_keys, mix
 from counterpoise.data.staged import Group, Staged
 
 _BLOCK_CELLS = 350_000
-# OpenBLAS multiplies without first copying the block if that takes under a million products.
-_FEW, _SMALL_PRODUCT = 8, 950_000
-_GRAM_ROWS, _GRAM_CELLS = 2048, 120_000
+_FEW = 8  # vectors, for which it pays to keep a block's products small
+_GRAM_ROWS, _GRAM_CELLS = 2048, 80_000
 _PAIRWISE_WIDTH = 24  # up to here, many Gram matrices are one product over pairs of features
 _FAR = 300  # standard deviations from zero, beyond which folding the center would lose digits
 
@@ -196,7 +195,7 @@ class Rows:
         """
         cells = _BLOCK_CELLS
         if 0 < beside <= _FEW:
-            cells = min(cells, _SMALL_PRODUCT // beside)
+            cells = min(cells, SMALL_PRODUCT // beside)
         length = max(cells // (self._lines.cells + 3 * beside + 3), 64 + 2 * beside)
         return self._lines.blocks(self.where, length, self._offsets)
 

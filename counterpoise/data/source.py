@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from counterpoise.threads import cores
+
 # Big enough that NumPy's cost per call vanishes, small enough for a core to hold in 100 MB. A wide
 # table gets more, so that a shard's Hessian takes longer to compute than to merge.
 _FEWEST_CELLS, _USUAL_CELLS, _MOST_CELLS = 500_000, 8_000_000, 24_000_000
@@ -51,8 +53,16 @@ class Source(ABC):
 def batch_rows(rows: int, columns: int) -> int:
     """The most rows in a batch: sized from the data, so that 16 or more workers have some."""
     most = min(max(_USUAL_CELLS, _WIDE_ROWS * columns), _MOST_CELLS)
-    cells = min(max(rows * columns // 16, _FEWEST_CELLS), most)
+    cells = min(max(rows * columns // 16, _FEWEST_CELLS, 8 * columns**2), most)
     return max(min(cells // columns, _MOST_ROWS), 1024)
+
+
+def spans_for_threads(rows: int, columns: int) -> list[slice]:
+    """For rows that are in memory already: as few equal spans as keep every core busy."""
+    if rows * columns < _FEWEST_CELLS:
+        return [slice(0, rows)]
+    most = min(_MOST_CELLS // columns, _MOST_ROWS)
+    return even_spans(rows, -(-rows // (cores() * -(-rows // (most * cores())))))
 
 
 def even_spans(rows: int, most: int) -> list[slice]:

@@ -71,12 +71,15 @@ def pack(columns: list[Array], picks: list[Array]) -> tuple[list[list[Array]], A
 
 def _narrowest(column: Array) -> type:
     if column.dtype.kind == "f":
-        # The first few values settle it for continuous columns.
+        first = column[0].item()
+        if first % 1 > 0 and float(np.float32(first)) != first:
+            return np.float64  # as the first value settles for most continuous columns
         if not (_is_whole(column[:32]) and _is_whole(column)):
-            fits = column.itemsize <= 4 or (_is_single(column[:32]) and _is_single(column))
-            return np.float32 if fits else np.float64
+            return np.float32 if column.itemsize <= 4 or _is_single(column) else np.float64
     elif column.dtype == np.uint8:
         return np.uint8
+    elif 0 <= (bits := np.bitwise_or.reduce(column)) < 2**15:  # one pass, where the range takes two
+        return np.uint8 if bits < 2**8 else np.int16
     low, high = column.min(), column.max()
     if 0 <= low <= high < 2**8:
         return np.uint8

@@ -12,7 +12,7 @@ from counterpoise.arrays import Array
 from counterpoise.data.checks import check_profile
 from counterpoise.data.profile import Profile, describe_staged
 from counterpoise.data.roles import MAX_FEATURES, Roles, Term, too_many_features
-from counterpoise.data.source import even_spans
+from counterpoise.data.source import spans_for_threads
 from counterpoise.data.staged import CONTROL, TREATED, Shard, Staged
 from counterpoise.data.store import Store
 from counterpoise.errors import InputError
@@ -23,9 +23,6 @@ from counterpoise.studies.balancing import Balancing
 from counterpoise.studies.calibration import Calibration
 from counterpoise.studies.fitting import Fitting
 from counterpoise.studies.machine import Request, Scan
-from counterpoise.threads import cores
-
-_CELLS_WORTH_A_THREAD, _MOST_ROWS = 300_000, 500_000
 
 
 def as_matrix(values: Any, name: str) -> Array:
@@ -58,17 +55,9 @@ def as_vector(values: Any, name: str, rows: int, *, negative: bool = False) -> A
     return vector[:, 0]
 
 
-def _spans(rows: int, columns: int) -> list[slice]:
-    """As many equal spans as keep every core busy to the end."""
-    if rows * columns < _CELLS_WORTH_A_THREAD:
-        return [slice(0, rows)]
-    count = cores() * -(-rows // (_MOST_ROWS * cores()))
-    return even_spans(rows, -(-rows // count))
-
-
 def borrow(matrix: Array, arm: int, **per_row: Array | None) -> list[Staged]:
     """The matrix's rows as one arm. `per_row` are fields of `Staged`."""
-    return [_part(matrix, span, arm, None, per_row) for span in _spans(*matrix.shape)]
+    return [_part(matrix, span, arm, None, per_row) for span in spans_for_threads(*matrix.shape)]
 
 
 def borrow_arms(matrix: Array, treated: Array, mass: Array | None) -> list[list[Staged | None]]:
@@ -76,7 +65,7 @@ def borrow_arms(matrix: Array, treated: Array, mass: Array | None) -> list[list[
     return [
         [
             _part(matrix, span, arm, pick, {"mass": mass}) if len(pick) else None
-            for span in _spans(*matrix.shape)
+            for span in spans_for_threads(*matrix.shape)
             for pick in [np.flatnonzero(treated[span] == bool(arm))]
         ]
         for arm in (CONTROL, TREATED)

@@ -67,14 +67,14 @@ class Calibration:
             hessian = HessianRequest() if len(self.beta) else None
             probe = Probe(goal.link, ONLY, self.solver.dual[:, None], hessian)
         probe.keep = self.kept is not None
-        measures: dict[str, Measure] = {"probe": Probing(probe, goal.frame, masses)}
+        probing = Probing(probe, goal.frame, masses)
+        measures: dict[str, Measure] = {"probe": probing}
         if self.opening:
             measures = {"opening": opening.measure(goal, probe.hessian)}
+        elif self._projects():
+            measures = {"projection": Projecting(probing, self.beta)}
         if probe.hessian and self._lacks_tails():
             measures["tails"] = FindingTails(goal.frame, masses)
-        if self._projects():
-            dual = probe.duals[0, 0]
-            measures["residuals"] = Projecting(goal.link, dual, self.beta, goal.frame, masses)
         return measures
 
     def _lacks_tails(self) -> bool:
@@ -103,6 +103,7 @@ class Calibration:
             if self.opening:
                 self.opening = not opening.advance(solver, self.goal, sums["opening"])
                 return
+        sums = sums.get("projection", sums)
         probed, residuals = sums["probe"], sums.get("residuals")
         self.kept = probed.weights
         if solver.status[0] == SOLVED:

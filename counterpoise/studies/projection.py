@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.features import Frame
 from counterpoise.data.rows import Rows
 from counterpoise.solvers.problem import ONLY
-from counterpoise.solvers.sums import link_for
-from counterpoise.studies.masses import ArmMasses
+from counterpoise.solvers.sums import Sums, Sweep, link_for, overflow_allowed
+from counterpoise.studies.masses import Probing
 from counterpoise.studies.plan import Measure
 
 
@@ -27,25 +26,30 @@ class Residuals:
 
 @dataclass
 class Projecting(Measure):
-    link: str
-    dual: Array  # (p,)
-    beta: Array  # (k, p)
-    frame: Frame
-    masses: ArmMasses
+    """A probe, and in the same pass the residuals at its first trial."""
 
-    def measure(self, rows: Rows) -> Residuals:
-        rows = rows.framed(self.frame)
-        mass_of, caps, outcomes = self.masses.of(rows, ONLY), self.masses.caps(rows), rows.outcomes
-        squares, weighted = np.zeros(len(self.beta)), np.zeros(len(self.beta))
+    probing: Probing
+    beta: Array  # (k, p)
+
+    def measure(self, rows: Rows) -> dict[str, Sums | Residuals]:
+        probe, masses = self.probing.probe, self.probing.masses
+        rows = rows.framed(self.probing.frame)
+        sweep, outcomes, count = Sweep(probe, rows, masses), rows.outcomes, len(self.beta)
+        mass_of, caps = masses.of(rows, ONLY), masses.caps(rows)
+        squares, weighted = np.zeros((2, count))
 
         def weigh(span: slice, indices: Array) -> Array:
-            link, mass = link_for(self.link, caps, span), mass_of(span)
-            slope, residual = link.slope(indices[0]), outcomes[:, span] - indices[1:]
-            curved = residual * (link.curvature(indices[0], slope) * mass)
-            squares[:] += np.vecdot(curved, residual)
-            weighted[:] += residual @ (slope * mass)
-            return np.asarray(curved)
+            link, index = link_for(probe.link, caps, span), indices[0]
+            weights = sweep.weigh(span, indices[:-count])
+            residual = np.subtract(outcomes[:, span], indices[-count:], out=indices[-count:])
+            lines = np.empty((len(weights) + count, len(index)))
+            lines[:-count] = weights
+            curvature = link.curvature(index, link.slope(index)) * mass_of(span)
+            squares[:] += np.vecdot(np.multiply(residual, curvature, out=lines[-count:]), residual)
+            weighted[:] += np.dot(residual, weights[0])
+            return lines
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            moment = rows.sweep(np.vstack([self.dual, self.beta]), weigh)
-        return Residuals(moment, squares, weighted)
+        with overflow_allowed():
+            total = rows.sweep(np.vstack([sweep.duals, self.beta]), weigh)
+            probed = sweep.finish(total[:-count])
+        return {"probe": probed, "residuals": Residuals(total[-count:], squares, weighted)}

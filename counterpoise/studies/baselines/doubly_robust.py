@@ -34,7 +34,7 @@ from counterpoise.studies.baselines.regression import (
 )
 from counterpoise.studies.baselines.separation import Certain
 from counterpoise.studies.goal import varying
-from counterpoise.studies.masses import Probing
+from counterpoise.studies.masses import FindingTails, Probing
 from counterpoise.studies.opening import Curving
 from counterpoise.studies.plan import Measure, Plan, Work, WorkSums
 from counterpoise.studies.replicates import Multipliers, Tally, Tallying
@@ -221,7 +221,8 @@ def _blind(measure: Measure) -> bool:
     """Whether it never reads the outcomes, so that a study without the correction can share it."""
     if isinstance(measure, Probing):
         return not measure.probe.outcomes
-    return isinstance(measure, Curving | Certain | gmm.Weighing | gmm.Moments | gmm.Differentiating)
+    of_cbps = gmm.Weighing | gmm.Moments | gmm.Differentiating
+    return isinstance(measure, Curving | FindingTails | Certain | of_cbps)
 
 
 def _adjusted(work: Work, models: dict[int, OutcomeModel]) -> Work:

@@ -1,6 +1,7 @@
 """From what was gathered to the diagnostics: for each feature, and summarised."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from counterpoise.studies.diagnostics.recount import Recount, Recounted
 from counterpoise.studies.diagnostics.sensitivity import sensitivities
 from counterpoise.studies.diagnostics.summary import summarise, summary_table
 from counterpoise.studies.plan import Plan
+from counterpoise.threads import cores
 
 _CHARTED, _WORST_PAIRS = 4, 1_000
 _BOTH = (BEFORE, AFTER)
@@ -69,7 +71,10 @@ class Assessment:
                 ),
                 "variance_ratio": np.where(treated > 0, control / treated, np.nan),
             }
-        measures["ks"], measures["non_overlap"], histograms = self._distributions(gaps, recounted)
+        with ThreadPoolExecutor(cores()) as pool:
+            summing = self._products(pool) if recounted is None else {}
+            found = self._distributions(gaps, recounted)
+        measures["ks"], measures["non_overlap"], histograms = found
         order = measures["ks"][AFTER] if CONTROL in self.arms else np.abs(measures["smd"][BEFORE])
         tables = {
             "distributions": self._histogram_table(histograms, order),
@@ -78,7 +83,8 @@ class Assessment:
         measures["square_smd"] = np.full_like(gaps, np.nan)
         wide, sensitivity = dict[str, Array](), dict[str, dict[str, Any]]()
         if self.joint is not None:
-            products = self._products(self.joint) if recounted is None else recounted.products
+            sampled = {cell: own.result() for cell, own in summing.items()}
+            products = sampled if recounted is None else recounted.products
             noise = self.gathered.noise if recounted is None else dict.fromkeys(products, 0.0)
             working = ((means + (balance.center - self.units.shift)) / self.units.scale)[
                 ..., self.joint
@@ -133,7 +139,7 @@ class Assessment:
     def _distributions(
         self, gaps: Array, recounted: Recounted | None
     ) -> tuple[Array, Array, list[Histogram]]:
-        """With two values, both distances are the gap between the arms' shares of either."""
+        """KS and 1 - OVL. With two values, both are the gap between the arms' shares of either."""
         cell, extent = self.gathering.cell, self.overall.high - self.overall.low
         ks = np.abs(gaps) / np.where(extent > 0, extent, np.inf)
         ks = ks if CONTROL in self.arms else ks * np.nan
@@ -142,8 +148,9 @@ class Assessment:
             shares = {at: distributions.bin_shares(curve) for at, curve in curves.items()}
             histograms.append(Histogram(int(j), shares))
             for stage in _BOTH if CONTROL in self.arms else ():
-                pair = curves[cell(stage, TREATED)], curves[cell(stage, CONTROL)]
-                ks[stage, j], apart[stage, j] = distributions.distances(*pair)
+                treated, control = cell(stage, TREATED), cell(stage, CONTROL)
+                ks[stage, j] = np.abs(curves[treated] - curves[control]).max()
+                apart[stage, j] = np.abs(shares[treated] - shares[control]).sum() / 2
         return ks, apart, histograms
 
     def _curves(self, recounted: Recounted | None) -> Iterator[Curves]:
@@ -175,10 +182,11 @@ class Assessment:
             [{"arm": ARM_NAMES[a]} | own for a in self.arms[::-1] for own in counts[a].histogram()]
         )
 
-    def _products(self, joint: Array) -> dict[Cell, Products]:
+    def _products(self, pool: Executor) -> dict[Cell, Future[Products]]:
         return {
-            cell: Products.of(points, joint, self.origin, fourth=cell[0] == BEFORE)
+            cell: pool.submit(Products.of, points, joint, self.origin, fourth=cell[0] == BEFORE)
             for cell, points in self.points.items()
+            if (joint := self.joint) is not None
         }
 
     def _mahalanobis(
@@ -186,10 +194,11 @@ class Assessment:
     ) -> Array:
         """A feature that is only diagnosed has no target in a one-armed study, and so no gap."""
         known, count = np.flatnonzero(~np.isnan(gaps).any(axis=0)), len(self.arms)
-        covariances = [
-            products[BEFORE, arm].covariance() * self._correction(BEFORE, arm) for arm in self.arms
-        ]
-        basis = Basis(np.mean(covariances, axis=0)[np.ix_(known, known)])
+        covariance = sum(
+            products[BEFORE, arm].covariance * (self._correction(BEFORE, arm) / count)
+            for arm in self.arms
+        )
+        basis = Basis(np.asarray(covariance)[np.ix_(known, known)])
         fidelity = basis.fidelity(sum(noise[BEFORE, arm] for arm in self.arms) / count**2)
         return np.asarray((basis.whiten(gaps.T[known]) ** 2).sum(axis=0) * fidelity)
 

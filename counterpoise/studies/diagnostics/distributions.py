@@ -78,12 +78,6 @@ def bin_shares(curve: Array) -> Array:
     return np.where(shares > 1e-12, shares, 0)
 
 
-def distances(treated: Array, control: Array) -> tuple[float, float]:
-    """The KS distance and 1 - OVL between two curves."""
-    apart = np.abs(bin_shares(treated) - bin_shares(control)).sum() / 2
-    return float(np.abs(treated - control).max()), float(apart)
-
-
 @dataclass
 class Histogram:
     """One feature's bins, with each cell's share of weight in them."""

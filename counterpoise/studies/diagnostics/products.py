@@ -1,6 +1,7 @@
 """Diagnostics of the features jointly: squares, interactions and the Mahalanobis balance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -39,14 +40,15 @@ class Products:
             values, roots = points.values[features, span], np.sqrt(weights[span])
             rooted, outcomes = values * roots, (points.outcomes[:, span] - origin[:, None]) * roots
             sums.first += rooted @ roots
-            sums.second += rooted @ rooted.T
+            sums.second += np.dot(rooted, rooted.T)
             sums.outcomes += [outcomes @ roots, np.vecdot(outcomes, outcomes)]
             sums.mixed += rooted @ outcomes.T
             if sums.fourth is not None:
                 rooted *= values
-                sums.fourth += rooted @ rooted.T
+                sums.fourth += np.dot(rooted, rooted.T)
         return sums
 
+    @cached_property
     def covariance(self) -> Array:
         return self.second - np.outer(self.first, self.first)
 
@@ -58,9 +60,9 @@ class Products:
 
     def product_means(self, means: Array, variances: Array) -> Array:
         """(p, p). Only the covariances come from these sums: the arguments are always exact."""
-        covariance = self.covariance()
-        np.fill_diagonal(covariance, variances)
-        return covariance + np.outer(means, means)
+        products = self.covariance + np.outer(means, means)
+        np.fill_diagonal(products, variances + means * means)
+        return products
 
 
 class Basis:

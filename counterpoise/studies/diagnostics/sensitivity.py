@@ -31,12 +31,11 @@ def sensitivities(
     noise: float,
 ) -> list[dict[str, Any]]:
     """A record for each outcome. `used` picks the regressors, and `gaps` is (dx, dy)."""
-    basis = Basis(np.mean([arm.covariance() for arm in arms], axis=0)[np.ix_(used, used)])
-    mixed = np.mean([arm.mixed - np.outer(arm.first, arm.outcomes[0]) for arm in arms], axis=0)[
-        used
-    ]
+    first, second = arms
+    basis = Basis(((first.covariance + second.covariance) / 2)[np.ix_(used, used)])
+    mixed = sum((arm.mixed - np.outer(arm.first, arm.outcomes[0]))[used] for arm in arms) / 2
     variance = sum(arm.outcomes[1] - arm.outcomes[0] ** 2 for arm in arms) / 2
-    fitted, apart = basis.whiten(mixed), basis.whiten(gaps[0][used])
+    fitted, apart = basis.whiten(np.asarray(mixed)), basis.whiten(gaps[0][used])
     residual = (variance - (fitted**2).sum(axis=0)) / basis.fidelity(noise)
     # An outcome that the features and the treatment determine leaves a confounder no room.
     known = residual > 1e-9 * sum(arm.outcomes[1] for arm in arms)
