@@ -1,6 +1,7 @@
 """Merging the sums that two parts of the data gave. The order of merging does not matter."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,26 @@ def merge(left: Any, right: Any) -> Any:
     None is the empty sum, and a class with a `merge` method decides for itself. Neither argument
     is changed.
     """
-    if left is None or isinstance(right, Fault):
+    with np.errstate(over="ignore", invalid="ignore"):  # a solver's trial may overflow
+        return _merge(left, right)
+
+
+def _merge(left: Any, right: Any) -> Any:
+    if left is None or type(right) is Fault:
         return right
-    if right is None or isinstance(left, Fault):
+    if right is None or type(left) is Fault:
         return left
     if isinstance(left, dict):
-        return left | {key: merge(left.get(key), value) for key, value in right.items()}
+        return left | {key: _merge(left.get(key), value) for key, value in right.items()}
     if hasattr(left, "merge"):
         return left.merge(right)
-    if dataclasses.is_dataclass(left):
-        names = (field.name for field in dataclasses.fields(left))
-        return left.__class__(**{n: merge(getattr(left, n), getattr(right, n)) for n in names})
-    with np.errstate(over="ignore", invalid="ignore"):  # a solver's trial may overflow
-        return left + right
+    kind: type = type(left)
+    if (names := field_names(kind)) is not None:
+        return kind(**{name: _merge(getattr(left, name), getattr(right, name)) for name in names})
+    return left + right
+
+
+@functools.cache
+def field_names(kind: type) -> list[str] | None:
+    """None unless it is a dataclass."""
+    return [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else None

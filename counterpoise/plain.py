@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-_SCALARS = (str, int, float, bool, type(None))
+from counterpoise.merging import field_names
+
+_SCALARS = {str, int, float, bool, type(None)}
 _SMALL_BYTES = 16_384
 
 
@@ -55,8 +57,16 @@ def loads(data: bytes) -> Any:
 
 
 def _encode(node: Any, leaves: _Leaves) -> Any:
-    if type(node) in _SCALARS:
+    kind: type = type(node)
+    if kind in _SCALARS:
         return node
+    if isinstance(node, np.ndarray) and node.nbytes < _SMALL_BYTES and node.dtype.kind in "biuf":
+        start = len(leaves.small)
+        leaves.small += node.tobytes() + bytes(-node.nbytes % 8)
+        return {"at": start, "shape": node.shape, "dtype": node.dtype.str}
+    if (names := field_names(kind)) is not None:
+        values = {name: _encode(getattr(node, name), leaves) for name in names}
+        return {"module": kind.__module__, "class": kind.__name__, "fields": values}
     if isinstance(node, np.generic):
         return node.item()
     if isinstance(node, list):
@@ -65,10 +75,6 @@ def _encode(node: Any, leaves: _Leaves) -> Any:
         return {"tuple": _encode(list(node), leaves)}
     if isinstance(node, dict):
         return {"keys": _encode(list(node), leaves), "values": _encode([*node.values()], leaves)}
-    if isinstance(node, np.ndarray) and node.nbytes < _SMALL_BYTES and node.dtype.kind in "biuf":
-        start = len(leaves.small)
-        leaves.small += node.tobytes() + bytes(-node.nbytes % 8)
-        return {"at": start, "shape": node.shape, "dtype": node.dtype.str}
     if isinstance(node, np.ndarray):
         flat = np.ascontiguousarray(node).reshape(-1)
         leaves.append(pa.array(flat.view(np.uint8) if flat.dtype == bool else flat))
@@ -82,14 +88,11 @@ def _encode(node: Any, leaves: _Leaves) -> Any:
         if id(node) not in leaves.schemas:
             leaves.schemas[id(node)] = _encode(np.frombuffer(node.serialize(), np.uint8), leaves)
         return {"schema": leaves.schemas[id(node)]}
-    if dataclasses.is_dataclass(node):
-        values = {f.name: _encode(getattr(node, f.name), leaves) for f in dataclasses.fields(node)}
-        return {"module": type(node).__module__, "class": type(node).__name__, "fields": values}
     raise TypeError(f"{type(node).__name__} is not plain data")
 
 
 def _decode(node: Any, leaves: _Leaves, writable: bool) -> Any:
-    if isinstance(node, _SCALARS):
+    if type(node) in _SCALARS:
         return node
     if isinstance(node, list):
         return [_decode(item, leaves, writable) for item in node]

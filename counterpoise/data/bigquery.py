@@ -87,7 +87,7 @@ class BigQuerySource(Source):
 
     def splits(self, schema: pa.Schema) -> list[Split]:
         session = self._session(schema.names)
-        read, most = _arrow_schema(session), batch_rows(self.rows or 0, len(schema))
+        read, most = _arrow_schema(session), batch_rows(self.rows or 0, len(schema), self.shares)
         return [
             StreamSplit(self._connection, stream.name, read, i * _ROWS_PER_STREAM, most)
             for i, stream in enumerate(session.streams)

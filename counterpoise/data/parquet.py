@@ -125,7 +125,7 @@ class ParquetSource(Source):
         return pa.schema([(name, self._type(name, name in declared)) for name in columns])
 
     def splits(self, schema: pa.Schema) -> list[Split]:
-        most, wanted = batch_rows(self.rows or 0, len(schema)), set(schema.names)
+        most, wanted = batch_rows(self.rows or 0, len(schema), self.shares), set(schema.names)
         splits: list[ParquetSplit] = []
         row = 0
         for footer in self._footers:

@@ -13,6 +13,7 @@ from counterpoise.threads import cores
 # table gets more, so that a shard's Hessian takes longer to compute than to merge.
 _FEWEST_CELLS, _USUAL_CELLS, _MOST_CELLS = 500_000, 8_000_000, 24_000_000
 _WIDE_ROWS, _MOST_ROWS = 16_000, 500_000
+_SHARES = 16
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Source(ABC):
     names: Sequence[str]
     rows: int | None  # in all, if known before reading
     ordered = True  # whether row numbers mean anything to the user, who otherwise needs --id
+    shares = _SHARES  # the fewest batches to cut it into, if it has enough rows
     # Remove what was made in order to read it. They may run on a worker, and more than once.
     cleanups: Sequence[Callable[[], None]] = ()
 
@@ -50,10 +52,10 @@ class Source(ABC):
         """JSON data that changes whenever the input does."""
 
 
-def batch_rows(rows: int, columns: int) -> int:
-    """The most rows in a batch: sized from the data, so that 16 or more workers have some."""
+def batch_rows(rows: int, columns: int, shares: int = _SHARES) -> int:
+    """The most rows in a batch: sized from the data, so that this many workers have some."""
     most = min(max(_USUAL_CELLS, _WIDE_ROWS * columns), _MOST_CELLS)
-    cells = min(max(rows * columns // 16, _FEWEST_CELLS, 8 * columns**2), most)
+    cells = min(max(rows * columns // shares, _FEWEST_CELLS, 8 * columns**2), most)
     return max(min(cells // columns, _MOST_ROWS), 1024)
 
 

@@ -131,7 +131,8 @@ class SpreadsheetSource(Source):
 
     def splits(self, schema: pa.Schema) -> list[Split]:
         columns = {name: (self._positions[name], self._spellings[name]) for name in schema.names}
-        return [SpreadsheetSplit(self._sheet, columns, batch_rows(self.rows or 0, len(schema)))]
+        most = batch_rows(self.rows or 0, len(schema), self.shares)
+        return [SpreadsheetSplit(self._sheet, columns, most)]
 
     def identity(self) -> dict[str, Any]:
         return {

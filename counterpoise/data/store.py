@@ -120,6 +120,15 @@ class FolderStore(Store):
             whole = source if is_local(location) else pa.BufferReader(source.read_buffer())
             return plain.read(whole)
 
+    def put_encoded(self, name: str, encoded: bytes) -> None:
+        """`put` of a tree that `plain.dumps` has encoded already."""
+        with _create_private(self.folder, f"{name}.arrow") as sink:
+            sink.write(encoded)
+
+    def get_encoded(self, name: str) -> bytes:
+        with _open(f"{self.folder}/{name}.arrow") as source:
+            return bytes(source.read())
+
     def discard(self, names: Sequence[str]) -> None:
         if is_local(self.folder):  # a bucket has room, and each removal there is a request
             remove_files((f"{name}.arrow" for name in names), self.folder)

@@ -11,8 +11,7 @@ import apache_beam as beam
 from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 
-from counterpoise import plain
-from counterpoise.data.store import CHECKPOINT, Store
+from counterpoise.data.store import CHECKPOINT, FolderStore
 from counterpoise.logs import formatted, log
 from counterpoise.output.publishing import JobLostError, Run, claimed, some_output
 from counterpoise.output.result import Result
@@ -91,8 +90,8 @@ def _job(options: PipelineOptions, run: Run, settings: StudySettings) -> beam.Pi
     return pipeline
 
 
-def _load(_: bytes, store: Store) -> bytes:
-    return plain.dumps(store.get(CHECKPOINT))
+def _load(_: bytes, store: FolderStore) -> bytes:
+    return store.get_encoded(CHECKPOINT)
 
 
 def _report(message: str, run: Run, scans: int, **counters: int) -> None:

@@ -27,6 +27,8 @@ _ROWS_IF_UNKNOWN = 100_000_000
 
 def start(settings: StudySettings, source: Source) -> Phase:
     roles = resolve(settings, source)
+    if roles.by is not None:
+        source.shares = 2  # each group costs something in every batch that has a row of it
     rows = _ROWS_IF_UNKNOWN if source.rows is None else source.rows
     buckets = rows // _IDS_PER_BUCKET + 1 if roles.id and not roles.cluster else 0
     return Reading(

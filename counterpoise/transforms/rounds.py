@@ -16,7 +16,6 @@ from typing import Any
 from uuid import uuid4
 
 import apache_beam as beam
-import numpy as np
 from apache_beam.pvalue import AsSingleton
 from apache_beam.transforms.window import GlobalWindows
 
@@ -100,11 +99,11 @@ class _Shelf:
 
     def put(self, encoded: bytes) -> str:
         name = uuid4().hex
-        self.store.put(f"{self.folder}/{name}", np.frombuffer(encoded, np.uint8))
+        self.store.put_encoded(f"{self.folder}/{name}", encoded)
         return name
 
-    def encoded(self, name: str) -> Any:
-        return self.store.get(f"{self.folder}/{name}")
+    def encoded(self, name: str) -> bytes:
+        return self.store.get_encoded(f"{self.folder}/{name}")
 
     def get(self, name: str) -> Any:
         return plain.loads(self.encoded(name))
@@ -213,18 +212,15 @@ def _first_lanes(state: bytes, shelf: _Shelf) -> Iterator[Any]:
 def _next_lanes(combined: Any, shelf: _Shelf, hurry: bool) -> Iterator[Any]:
     tally = _whole(combined)
     if tally.owed:
-        study = _advance(tally, shelf, hurry)
-        yield from _lanes(study.scan(), plain.dumps(study), shelf)
+        study, state = _advance(tally, shelf, hurry)
+        yield from _lanes(study.scan(), state, shelf)
     else:
         yield -1, tally
 
 
 def _last_state(combined: Any, shelf: _Shelf, hurry: bool) -> Iterator[bytes]:
     tally = _whole(combined)
-    if tally.owed:
-        yield plain.dumps(_advance(tally, shelf, hurry))
-    else:
-        yield shelf.encoded(tally.states[0]).tobytes()
+    yield _advance(tally, shelf, hurry)[1] if tally.owed else shelf.encoded(tally.states[0])
 
 
 def _lanes(scan: Scan | None, state: bytes, shelf: _Shelf) -> Iterator[tuple[int, Any]]:
@@ -247,7 +243,8 @@ def _whole(combined: Any) -> _Tally:
     return tally
 
 
-def _advance(tally: _Tally, shelf: _Shelf, hurry: bool) -> Study:
+def _advance(tally: _Tally, shelf: _Shelf, hurry: bool) -> tuple[Study, bytes]:
+    """The next state, and the same encoded."""
     study: Study = shelf.get(tally.states[0])
     with single_threaded_blas():
         study.advance(shelf.merged(tally.sums))
@@ -258,5 +255,5 @@ def _advance(tally: _Tally, shelf: _Shelf, hurry: bool) -> Study:
             (running := _Running()).add(scan.request, scan.tasks, shelf.store)
             study.advance(running.sums)
             seconds = running.seconds
-    shelf.store.put(CHECKPOINT, study)
-    return study
+    shelf.store.put_encoded(CHECKPOINT, state := plain.dumps(study))
+    return study, state
