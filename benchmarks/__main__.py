@@ -97,7 +97,7 @@ def run(suite: Suite, options: argparse.Namespace) -> Results:
     trials = [trial for trial in suite.trials() if selected(trial, options.only)]
     for _ in range(options.repeats):
         for trial in trials:
-            result = run_once(trial, suite, options)
+            result = run_once(trial, suite, options, results.get(trial))
             best = results.setdefault(trial, result)
             if result.status is not Status.OK or result.seconds < best.seconds:
                 results[trial] = result
@@ -106,14 +106,16 @@ def run(suite: Suite, options: argparse.Namespace) -> Results:
     return results
 
 
-def run_once(trial: Trial, suite: Suite, options: argparse.Namespace) -> Result:
+def run_once(
+    trial: Trial, suite: Suite, options: argparse.Namespace, last: Result | None
+) -> Result:
     print(f"{trial.case}: {trial.runner} ... ", end="", file=sys.stderr, flush=True)
     workload = replace(trial.workload, rows=options.rows or trial.workload.rows)
     folder = materialise(workload, options.data.resolve())
     # Some peers take all the memory there is, and the machine down with it.
     memory = int(min(MAX_MEMORY, 0.85 * psutil.virtual_memory().available))
     limits = Limits(options.timeout or suite.timeout, memory, trial.cores or options.cores)
-    result = measure(trial, folder, limits)
+    result = measure(trial, folder, limits, (last and last.peak_gb) or 0)
     seconds = f", {result.seconds:.3g} s" if result.seconds else ""
     print(result.status.value + seconds, result.detail, file=sys.stderr)
     return result

@@ -16,12 +16,13 @@ from benchmarks.trial import GB, Result, Status, Trial
 from benchmarks.worker import REPORT, WEIGHTS
 
 
-def measure(trial: Trial, folder: Path, limits: Limits) -> Result:
+def measure(trial: Trial, folder: Path, limits: Limits, peak_gb: float = 0) -> Result:
+    """`peak_gb` is what an earlier run of the trial took."""
     data, contender = Dataset(folder, trial.layout), CONTENDERS[trial.contender]
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         scratch = Path(name)
         arguments = [sys.executable, "-m", "benchmarks.worker", name, str(folder), trial.contender]
-        arguments += [trial.method, trial.layout, "warm" if trial.warm else "cold"]
+        arguments += [trial.method, trial.layout, "warm" if trial.warm else "cold", str(peak_gb)]
         end = supervise(arguments, scratch, limits)
         result = Result(end.status, len(data.treated), data.width(), detail=end.message)
         if end.status is not Status.OK:

@@ -21,7 +21,7 @@ import pandas as pd
 
 import counterpoise as cp
 from benchmarks import histories, scipy_baseline
-from benchmarks.process import FINISHED, STARTED, Limits, supervise
+from benchmarks.process import FINISHED, STARTED, Limits, pretouch, supervise
 from benchmarks.trial import GB, Status
 
 PERIODS, START, METRICS = 20, 13, 10
@@ -32,6 +32,7 @@ TITLES = {
     "log": f"mpe: {{:,}} units x {STEPS} events, {len(HORIZONS)} horizons",
 }
 FILES = 20
+_MOST_GB = 7  # that either tool takes
 REPEATS = 3  # in turns; each tool's fastest is reported
 
 
@@ -87,6 +88,7 @@ def peer_on_log(log: pd.DataFrame) -> list[float]:
 
 def trial(contender: str, kind: str, folder: str, scratch: str) -> None:
     """In the child process. Imports that a contender makes as it runs count as its time."""
+    pretouch(_MOST_GB)
     Path(scratch, STARTED).touch()
     began, used = time.perf_counter(), time.process_time()
     estimates = {"ours": ours, "peer": peer}[contender](kind, Path(folder), Path(scratch, "out"))

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 
-from benchmarks.trial import Status
+from benchmarks.trial import GB, Status
 
 # The process creates these around the timed call; memory and the timeout count only in between.
 STARTED, FINISHED = "started", "finished"
@@ -41,6 +42,16 @@ class Exit:
 
 def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in BLAS_OVERRIDES}
+
+
+def pretouch(gigabytes: float) -> None:
+    """Use and free this much memory, just before a timed call that will need it.
+
+    A virtual machine's host may take idle pages back and charge seconds a gigabyte to return them,
+    which would count against whoever needs the most memory. The further gigabyte is for staging.
+    """
+    size = min((max(gigabytes, 0) + 1) * GB, psutil.virtual_memory().available / 2)
+    np.ones(int(size), np.uint8)
 
 
 def anonymous_bytes(process: psutil.Process) -> int:

@@ -12,18 +12,21 @@ import pyarrow as pa
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.dataset import Dataset
-from benchmarks.process import FINISHED, STARTED, anonymous_bytes
+from benchmarks.process import FINISHED, STARTED, anonymous_bytes, pretouch
+from benchmarks.trial import GB
 
 REPORT, WEIGHTS = "report.json", "weights.npy"
 
 
-def main(scratch: Path, folder: Path, contender: str, method: str, layout: str, warm: bool) -> None:
+def main(scratch: Path, folder: Path, trial: list[str], warm: bool, gigabytes: float) -> None:
+    contender, method, layout = trial
     entry = CONTENDERS[contender].prepare(Dataset(folder, layout), method, scratch)
     if warm:
         entry.call()
     # Memory left over from loading would otherwise hide what the call takes.
     gc.collect()
     pa.default_memory_pool().release_unused()
+    pretouch(gigabytes - anonymous_bytes(psutil.Process()) / GB)
     before = anonymous_bytes(psutil.Process())
 
     (scratch / STARTED).touch()
@@ -44,5 +47,5 @@ def main(scratch: Path, folder: Path, contender: str, method: str, layout: str, 
 
 
 if __name__ == "__main__":
-    scratch, folder, contender, method, layout, call = sys.argv[1:]
-    main(Path(scratch), Path(folder), contender, method, layout, call == "warm")
+    scratch, folder, *trial, call, peak = sys.argv[1:]
+    main(Path(scratch), Path(folder), trial, call == "warm", float(peak))

@@ -153,6 +153,12 @@ def test_beam_gives_the_answer_in_process(tmp_path_factory, seed, study, files):
     assert_same(answer(folder, study), answer(table, study))
 
 
+def test_shifting_a_column_that_multiplies_a_category():
+    table, study = make_table(), STUDY | {"covariates": ["kind", "kind:a"]}
+    near, far = (cp.patt(table.assign(a=table.a + shift), **study) for shift in (0, 1e7))
+    np.testing.assert_allclose(far.weights, near.weights, atol=1e-8)
+
+
 def test_stored_state_cannot_name_a_foreign_class():
     stored = plain.dumps(MemoryStore())
     forged = stored.replace(b"counterpoise.data.store", b"subprocess.data.storage")

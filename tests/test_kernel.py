@@ -102,3 +102,14 @@ def test_the_mpe_on_one_array_gives_the_weights_of_separate_arms(order, arrangem
     for arm, own in enumerate([~treated, treated]):
         apart = 1 + (~own).sum() * cp.calibrate(x[own], x[~own], "entropy")
         assert_allclose(model.get_weights(arm)[own], apart, rtol=1e-6)
+
+
+@pytest.mark.parametrize("levels", [3, 40])
+def test_a_category_alone_gives_the_stratified_difference(levels):
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame({"place": rng.integers(levels, size=ROWS), "y": rng.normal(size=ROWS)})
+    table["t"] = rng.random(ROWS) < 0.2 + 0.4 * table.place / levels
+    found = cp.patt(table, treatment="t", covariates="place", categorical="place", outcomes="y")
+    treated, means = table[table.t], table[~table.t].groupby("place").y.mean()
+    expected = (treated.y - treated.place.map(means)).mean()
+    assert found.estimates.estimate[0] == pytest.approx(expected, abs=1e-7)

@@ -139,11 +139,15 @@ class _Builder:
         The square of a year is all but a multiple of the year, and would look balanced with it.
         """
         names = term.numbers
-        complete = all(name in self.plain and self.plain[name].balanced for name in names) and (
-            len(names) == 2 or (len(set(names)) == 1 and len(names) <= moments + 1)
-        )
         nulls = {name for name in names if name in self.profile.nulls}
-        if not (complete and self.centre) or (nulls and len(set(names)) > 1):
+        if term.categories:
+            alone = (t for t in self.roles.terms if t.balanced and not t.numbers)
+            complete = len(names) == 1 and any(t.categories == term.categories for t in alone)
+        else:
+            complete = all(name in self.plain and self.plain[name].balanced for name in names) and (
+                len(names) == 2 or (len(set(names)) == 1 and len(names) <= moments + 1)
+            )
+        if not (complete and self.centre) or (nulls and len({*names, *term.categories}) > 1):
             return [0.0] * len(names)
         slots = [self.slot[name] for name in names]
         low, high = self.overall.low[slots], self.overall.high[slots]
@@ -165,11 +169,11 @@ class _Builder:
             if (features := len(self.design.names) + len(levels)) > 2 * MAX_FEATURES:
                 raise _too_many_levels(features, term.name)
             times = [self.slot[name] for name in term.numbers]
-            first = len(self.design.names)
+            first, shifts = len(self.design.names), self._shifts(term, 1)
             self.design.categories.append(
-                Category(positions[term.categories], levels, pooled, first, times)
+                Category(positions[term.categories], levels, pooled, first, times, shifts)
             )
-            suffix = "".join(f":{name}" for name in term.numbers)
+            suffix = "".join(f":{name}" for name in term.numbers) + " (centred)" * any(shifts)
             for level in levels + [POOLED] * pooled:
                 if any(name in self.profile.nulls for name in term.numbers):
                     self.gaps.append(len(self.design.names))

@@ -103,7 +103,8 @@ class Expansion:
             if not _is_large(category):
                 first, lines = line_of[category.first], self._lines_of(category, chosen)
                 dense[first : first + size_of(category.features)] = 0
-                dense[lines, np.arange(len(lines))] = dense[line_of[category.times]].prod(axis=0)
+                factors = dense[line_of[category.times]] - np.array(category.shifts)[:, None]
+                dense[lines, np.arange(len(lines))] = factors.prod(axis=0)
         if len(design.gaps):
             values = dense[line_of[design.gaps]]
             missing = np.isnan(values)

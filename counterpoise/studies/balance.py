@@ -7,7 +7,7 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.staged import CONTROL, TREATED, Group
 from counterpoise.errors import BalanceError
-from counterpoise.studies.goal import given_means, tolerances
+from counterpoise.studies.by_feature import given_means, tolerances
 from counterpoise.studies.plan import Plan, Sample
 
 

@@ -28,6 +28,7 @@ class Balancing(Weighting):
     @classmethod
     def start(cls, plan: Plan, group: Group) -> "Balancing":
         job = cls(plan.estimand, plan.sample(group), plan.design.balanced)
+        thrifty = plan.in_memory and not plan.roles.outcomes
         for arm in job.estimand.fitted:
             goal = goal_of(plan, job.sample, arm)
             if goal.shortfall().any():
@@ -35,7 +36,7 @@ class Balancing(Weighting):
                 continue
             guess = warm_start.guess(plan.warm, group, goal, plan.design)
             job.calibrations[arm] = Calibration.start(
-                goal, plan.settings.solver, thrifty=plan.thrifty, guess=guess
+                goal, plan.settings.solver, thrifty=thrifty, guess=guess
             )
         return job
 

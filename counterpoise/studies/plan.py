@@ -95,9 +95,9 @@ class Plan:
         return Estimand.of(self.settings)
 
     @property
-    def thrifty(self) -> bool:
-        """Whether only weights are wanted, and a scan costs no more than its arithmetic."""
-        return self.identity.get("kind") == "memory" and not self.roles.outcomes
+    def in_memory(self) -> bool:
+        """If so, a scan costs no more than its arithmetic."""
+        return self.identity.get("kind") == "memory"
 
     @property
     def groups(self) -> list[Group]:

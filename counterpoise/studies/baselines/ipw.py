@@ -97,7 +97,7 @@ class Ipw(PropensityFit):
         # The last scan measures the Hessian anyway, so in memory the fit needs little of it,
         # unless the lasso does or other fits will borrow it.
         needed = model != first or model.l1_ratio or plan.settings.bootstrap
-        schedule = "thrifty" if plan.identity.get("kind") == "memory" and not needed else "updated"
+        schedule = "thrifty" if plan.in_memory and not needed else "updated"
         fit = LogisticFit.start(Arms.of(plan.estimand, sample), regressors, folds, schedule)
         job = cls(fit, None if get("tune") else model)
         if first.penalty_c is None:
