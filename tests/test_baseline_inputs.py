@@ -1,8 +1,10 @@
 """The baselines on awkward tables, on tables that they must refuse, and on Beam."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import counterpoise as cp
 from counterpoise import plain
 from counterpoise.errors import BalanceError, InputError
 from counterpoise.studies.machine import Study
@@ -174,3 +176,10 @@ def test_beam_gives_the_same_answer(tmp_path):
     assert done.exit_code == 0
     found = [record["std_error"] for record in summary_of(tmp_path / "out")["estimates"]]
     assert found == pytest.approx(estimates(run(table, **settings), "std_error"))
+
+
+def test_indicators_that_separate_only_together_are_named():
+    table = pd.DataFrame({"a": [0, 1, 0, 1] * 9, "b": [0, 0, 1, 1] * 9})
+    table["t"] = (table.a == 0) & (table.b == 0)
+    with pytest.raises(cp.BalanceError, match="separated by 'a', 'b'"):
+        cp.patt(table, treatment="t", covariates=["a", "b"], method="ipw")

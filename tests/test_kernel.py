@@ -109,7 +109,8 @@ def test_a_category_alone_gives_the_stratified_difference(levels):
     rng = np.random.default_rng(4)
     table = pd.DataFrame({"place": rng.integers(levels, size=ROWS), "y": rng.normal(size=ROWS)})
     table["t"] = rng.random(ROWS) < 0.2 + 0.4 * table.place / levels
-    found = cp.patt(table, treatment="t", covariates="place", categorical="place", outcomes="y")
+    study = {"covariates": "place", "categorical": "place", "outcomes": "y", "quantiles": [0.5]}
+    found = cp.patt(table, treatment="t", **study)
     treated, means = table[table.t], table[~table.t].groupby("place").y.mean()
     expected = (treated.y - treated.place.map(means)).mean()
     assert found.estimates.estimate[0] == pytest.approx(expected, abs=1e-7)

@@ -42,7 +42,7 @@ class QuantileSearch(Measure):
         moments = overall.pooled(tuple(overall.moments))
         plain = {t.name for t in roles.terms if t.balanced and not t.categories}
         varied = ~moments.two_valued & (moments.low < moments.high)
-        slots = np.repeat(np.flatnonzero(varied & [n in plain for n in roles.numbers]), len(wanted))
+        slots = np.repeat(np.flatnonzero(varied & np.isin(roles.numbers, [*plain])), len(wanted))
         if len(slots) + len(plan.design.shown) > MAX_FEATURES:
             raise too_many_features(len(slots) + len(plan.design.shown), "--quantiles")
         probabilities = np.resize(wanted, len(slots))

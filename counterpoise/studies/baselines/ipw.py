@@ -193,7 +193,8 @@ class IpwRefit(Refit):
             self.fit.update(sums)
             return
         fitted = list(self.fit.arms.estimand.fitted)
-        self.found[:, fitted] = self.odds.means(sums)[:, fitted]
+        with np.errstate(invalid="ignore"):  # a replicate whose odds all vanish has failed
+            self.found[:, fitted] = self.odds.means(sums)[:, fitted]
         self.found[~self.fit.solved], self.done = np.nan, True
 
     def means(self) -> Array:

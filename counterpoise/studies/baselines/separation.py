@@ -92,6 +92,8 @@ def by_many_features(
     flat = solve_symmetric(hessian[np.ix_(free, free)], mean[None])[0]
     if flat @ mean < _UNDETERMINED and abs(flat @ gradient[free]) < _STILL_MOVING:
         return None
+    if not free[1:].any():  # the levels that the other arm lacks have shut all of this one out
+        return Obstacle(arm, np.flatnonzero(dual[1:])[:_NAMED].tolist())
     # If no row is left in doubt every direction is flat, and the coefficients say more.
     sizes = np.abs(dual[free] if hessian[0, 0] < 1e-5 else flat)[1:]
     worst = np.argsort(-sizes)[: min(_NAMED, (sizes >= 0.2 * sizes.max()).sum())]
