@@ -141,7 +141,8 @@ def test_events_that_are_left_out_need_no_treatment():
 
 def test_batches_are_cut_to_hold_their_windows_and_leave_only_staged_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "_STAGED_CELLS", 4 * 300)
-    log, store = make_log(), FolderStore(str(tmp_path / "store"), str(tmp_path / "weights"))
+    store = FolderStore(str(tmp_path / "store"), str(tmp_path / "weights"), discards=True)
+    log = make_log()
     study = Study.start(MpeSettings(**STUDY), FrameSource(log))
     while (scan := study.scan()) is not None:
         for _ in range(2):  # as when a run is resumed from the last checkpoint

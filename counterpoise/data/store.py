@@ -104,6 +104,8 @@ class FolderStore(Store):
     folder: str
     weights_folder: str
     weights_suffix: str = ".parquet"
+    # Safe only if no earlier scan is ever done again, as a cluster may do after losing a worker.
+    discards: bool = False
 
     def close(self) -> None:
         """Refuse further writes from this process, so that the folders can be removed for good."""
@@ -130,7 +132,7 @@ class FolderStore(Store):
             return bytes(source.read())
 
     def discard(self, names: Sequence[str]) -> None:
-        if is_local(self.folder):  # a bucket has room, and each removal there is a request
+        if self.discards:
             remove_files((f"{name}.arrow" for name in names), self.folder)
 
     def put_weights(self, name: str, table: pa.Table) -> None:

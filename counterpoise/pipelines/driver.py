@@ -5,6 +5,7 @@ Only the driver publishes, so a job that outlives it cannot change what a reader
 
 import functools
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -85,8 +86,9 @@ def job_options(options: PipelineOptions, run: Run, scans: int) -> PipelineOptio
 
 def _job(options: PipelineOptions, run: Run, settings: StudySettings) -> beam.Pipeline:
     pipeline, hurry = new_pipeline(options), settings.get("solver") == "momentum"
-    state = pipeline | beam.Impulse() | beam.Map(_load, run.store)
-    state | Rounds(rounds_per_job(options, settings), run.store, hurry=hurry)
+    store = replace(run.store, discards=not on_cluster(options))
+    state = pipeline | beam.Impulse() | beam.Map(_load, store)
+    state | Rounds(rounds_per_job(options, settings), store, hurry=hurry)
     return pipeline
 
 
