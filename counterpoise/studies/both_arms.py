@@ -54,10 +54,10 @@ def _probe(arms: list[Rows], probings: list[Probing]) -> list[Sums]:
 
     def weigh(span: slice, indices: Array) -> Array:
         weights = np.zeros((sum(trials), indices.shape[1]))
-        lines = iter(weights)
-        for sweep, rows, own in zip(sweeps, arms, np.split(indices, [first_duals]), strict=True):
+        lines, halves = iter(weights), (indices[:first_duals], indices[first_duals:])
+        for sweep, rows, own in zip(sweeps, arms, halves, strict=True):
             pick: Any = rows.staged.pick
-            among = slice(*pick.searchsorted([span.start, span.stop]))
+            among = slice(pick.searchsorted(span.start), pick.searchsorted(span.stop))
             if len(at := pick[among] - span.start):
                 found = sweep.weigh(among, own.take(at, axis=1))
             else:
