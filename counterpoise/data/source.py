@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from counterpoise.threads import cores
 
-# Big enough that NumPy's cost per call vanishes, small enough for a core to hold in 100 MB. A wide
-# table gets more, so that a shard's Hessian takes longer to compute than to merge.
-_FEWEST_CELLS, _USUAL_CELLS, _MOST_CELLS = 500_000, 8_000_000, 24_000_000
+# Tall enough that NumPy's cost for each column vanishes, small enough for a core to hold in 200 MB.
+# A wide table gets more, so that a shard's Hessian takes longer to compute than to merge.
+_FEWEST_CELLS, _USUAL_CELLS, _MOST_CELLS = 500_000, 16_000_000, 24_000_000
 _WIDE_ROWS, _MOST_ROWS = 16_000, 500_000
 _SHARES = 16
 
