@@ -17,7 +17,7 @@ from benchmarks.worker import REPORT, WEIGHTS
 
 
 def measure(trial: Trial, folder: Path, limits: Limits, peak_gb: float = 0) -> Result:
-    """`peak_gb` is what an earlier run of the trial took."""
+    """`peak_gb`, which an earlier run of the trial took, is touched first."""
     data, contender = Dataset(folder, trial.layout), CONTENDERS[trial.contender]
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         scratch = Path(name)

@@ -21,7 +21,7 @@ import pandas as pd
 
 import counterpoise as cp
 from benchmarks import histories, scipy_baseline
-from benchmarks.process import FINISHED, STARTED, Limits, pretouch, supervise
+from benchmarks.process import FINISHED, PRETOUCH, STARTED, Limits, pretouch, supervise
 from benchmarks.trial import GB, Status
 
 PERIODS, START, METRICS = 20, 13, 10
@@ -86,9 +86,10 @@ def peer_on_log(log: pd.DataFrame) -> list[float]:
     return [signed @ (running[end] - before) for end in ends]
 
 
-def trial(contender: str, kind: str, folder: str, scratch: str) -> None:
+def trial(contender: str, kind: str, folder: str, scratch: str, *, touched: bool) -> None:
     """In the child process. Imports that a contender makes as it runs count as its time."""
-    pretouch(_MOST_GB)
+    if touched:
+        pretouch(_MOST_GB)
     Path(scratch, STARTED).touch()
     began, used = time.perf_counter(), time.process_time()
     estimates = {"ours": ours, "peer": peer}[contender](kind, Path(folder), Path(scratch, "out"))
@@ -96,16 +97,17 @@ def trial(contender: str, kind: str, folder: str, scratch: str) -> None:
     Path(scratch, FINISHED).write_text(json.dumps(report | {"estimates": estimates}))
 
 
-def measure(contender: str, kind: str, folder: str, memory: float) -> dict:
+def measure(contender: str, kind: str, folder: str, memory: float, *, touched: bool) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "benchmarks.over_time", "trial", contender, kind, folder]
-        end = supervise([*command, scratch], Path(scratch), Limits(3600, int(memory * GB)))
+        command += [scratch] + ["--pretouch"] * touched
+        end = supervise(command, Path(scratch), Limits(3600, int(memory * GB)))
         if end.status is not Status.OK:
             raise SystemExit(f"{contender} on the {kind}: {end.status.value} {end.message}")
         return json.loads(Path(scratch, FINISHED).read_text()) | {"gb": end.peak_bytes / GB}
 
 
-def speed(scale: float, only: str | None, memory: float, *, alone: bool) -> None:
+def speed(scale: float, only: str | None, memory: float, *, alone: bool, touched: bool) -> None:
     print("| Study | Tool | Seconds | CPU seconds | Peak GB | Time / ours | Largest gap |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for kind in [only] if only else UNITS:
@@ -114,7 +116,10 @@ def speed(scale: float, only: str | None, memory: float, *, alone: bool) -> None
             write(kind, units, Path(folder))
             tools = {"counterpoise": "ours"} | ({} if alone else {"pandas + SciPy": "peer"})
             turns = [
-                {tool: measure(name, kind, folder, memory) for tool, name in tools.items()}
+                {
+                    tool: measure(name, kind, folder, memory, touched=touched)
+                    for tool, name in tools.items()
+                }
                 for _ in range(REPEATS)
             ]
         runs = {t: min((turn[t] for turn in turns), key=itemgetter("seconds")) for t in tools}
@@ -206,14 +211,15 @@ def main() -> None:
     parser.add_argument("--only", choices=list(UNITS))
     parser.add_argument("--alone", action="store_true", help="leave the peer out")
     parser.add_argument("--memory", type=float, default=16, help="address space allowed, in GB")
+    parser.add_argument("--pretouch", action="store_true", help=PRETOUCH)
     parser.add_argument("--draws", type=int, default=1_000)
     given = parser.parse_args()
     if given.what == "trial":
-        trial(*given.trial)
+        trial(*given.trial, touched=given.pretouch)
     elif given.what == "coverage":
         coverage(given.draws)
     else:
-        speed(given.scale, given.only, given.memory, alone=given.alone)
+        speed(given.scale, given.only, given.memory, alone=given.alone, touched=given.pretouch)
 
 
 if __name__ == "__main__":

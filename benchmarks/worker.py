@@ -26,7 +26,8 @@ def main(scratch: Path, folder: Path, trial: list[str], warm: bool, gigabytes: f
     # Memory left over from loading would otherwise hide what the call takes.
     gc.collect()
     pa.default_memory_pool().release_unused()
-    pretouch(gigabytes - anonymous_bytes(psutil.Process()) / GB)
+    if gigabytes:
+        pretouch(gigabytes - anonymous_bytes(psutil.Process()) / GB)
     before = anonymous_bytes(psutil.Process())
 
     (scratch / STARTED).touch()
