@@ -142,7 +142,7 @@ def test_the_final_weights_decide_success_whatever_the_solver_says(monkeypatch):
 
 @pytest.mark.parametrize("plan", ["exact", "updated", "thrifty"])
 def test_hard_small_problems_are_solved_or_given_a_tolerance_that_works(monkeypatch, plan):
-    def choose(wanted, *sizes):
+    def choose(wanted, *sizes, **_):
         return Schedule(wanted if wanted == "exact" else plan, *sizes)
 
     monkeypatch.setattr(Schedule, "choose", choose)

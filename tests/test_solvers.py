@@ -138,7 +138,7 @@ def test_approximate_hessians_give_exact_newtons_answer(monkeypatch, method, kin
     table = pd.DataFrame(x).add_prefix("x").assign(t=treated, y=y)
     results = {}
     for plan in ("exact", "updated", "thrifty"):
-        choose = lambda _, *sizes, plan=plan: Schedule(plan, *sizes)  # noqa: E731
+        choose = lambda _, *sizes, plan=plan, **__: Schedule(plan, *sizes)  # noqa: E731
         monkeypatch.setattr(Schedule, "choose", choose)
         results[plan] = cp.patt(table, treatment="t", covariates="x*", outcomes="y", method=method)
     exact = results.pop("exact")

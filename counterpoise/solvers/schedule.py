@@ -33,11 +33,16 @@ class Schedule:
     bought_at: int = 0
 
     @classmethod
-    def choose(cls, plan: str, rows: int, features: int, members: int = 1) -> "Schedule":
-        """The given plan, unless exact Hessians cost too little to be worth avoiding."""
+    def choose(
+        cls, plan: str, rows: int, features: int, members: int = 1, *, in_memory: bool = False
+    ) -> "Schedule":
+        """The given plan, unless exact Hessians cost too little to be worth avoiding.
+
+        They may save a scan, which is worth more on Beam than in memory.
+        """
         schedule = cls(plan, rows, features, members)
         work = members * rows * features * schedule.whole_cost
-        cheap = work < (5e5 if plan == "thrifty" else 1e7)
+        cheap = work < (5e5 if plan == "thrifty" else 1e7 if in_memory else 1e8)
         if (cheap or (plan == "updated" and features <= 30)) and schedule.fits_memory:
             schedule.plan = "exact"
         return schedule

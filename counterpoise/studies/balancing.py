@@ -28,7 +28,6 @@ class Balancing(Weighting):
     @classmethod
     def start(cls, plan: Plan, group: Group) -> "Balancing":
         job = cls(plan.estimand, plan.sample(group), plan.design.balanced)
-        thrifty = plan.in_memory and not plan.roles.outcomes
         for arm in job.estimand.fitted:
             goal = goal_of(plan, job.sample, arm)
             if goal.shortfall().any():
@@ -36,7 +35,7 @@ class Balancing(Weighting):
                 continue
             guess = warm_start.guess(plan.warm, group, goal, plan.design)
             job.calibrations[arm] = Calibration.start(
-                goal, plan.settings.solver, thrifty=thrifty, guess=guess
+                goal, plan.settings.solver, in_memory=plan.in_memory, guess=guess
             )
         return job
 

@@ -39,7 +39,7 @@ class Calibration:
 
     @classmethod
     def start(
-        cls, goal: Goal, solver: str, *, thrifty: bool = False, guess: Array | None = None
+        cls, goal: Goal, solver: str, *, in_memory: bool = False, guess: Array | None = None
     ) -> "Calibration":
         problem, totals = goal.problem(), goal.totals
         beta = np.zeros((len(totals.outcomes), len(goal.target)))
@@ -47,8 +47,9 @@ class Calibration:
         if solver == "momentum":
             algorithm = DistEB if goal.link == "entropy" else DistMS
             return cls(goal, algorithm(problem, goal.start[None].copy()), beta)
+        thrifty = in_memory and not len(beta)
         plan = "exact" if goal.slack[goal.free].any() else "thrifty" if thrifty else "updated"
-        schedule = Schedule.choose(plan, totals.rows, len(goal.target))
+        schedule = Schedule.choose(plan, totals.rows, len(goal.target), in_memory=in_memory)
         newton = Newton.start(problem, schedule, goal.start, guess=guess)
         newton.rescales = goal.rescales
         return cls(goal, newton, beta, opening=guess is None and opening.is_known(goal))
