@@ -36,7 +36,7 @@ def stored(kind):
         levels, codes = [f"{k:02}" for k in range(count)], rng.integers(count - 1, size=ROWS)
         staged.codes.append(codes)
         staged.levels.append(levels[::-1])
-        design.categories.append(Category(position, levels, False, len(design.names), []))
+        design.categories.append(Category(position, levels, False, len(design.names), [], []))
         design.names = design.names + levels
         x = np.hstack([x, np.eye(count)[count - 1 - codes]])
     return Rows(staged, slice(0, ROWS), design), x

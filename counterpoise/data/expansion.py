@@ -61,13 +61,13 @@ class Expansion:
         if unchanged and not spare and len(numbers) == 1 and numbers[0].dtype == kind:
             if not isinstance(source, slice):
                 length = length // 2 + 1  # what is gathered shares the cache with its source
-            for span in _spans(size, length if by_row else max(length, _STRIDED_ROWS)):
+            for span in spans_of(size, length if by_row else max(length, _STRIDED_ROWS)):
                 yield span, Block(_columns(numbers[0], compose(source, span)))
             return
         # Offsets and products need all their digits before anything is rounded to float32.
         lines, exact = spare + self.dense, kind if unchanged else np.float64
         buffer: Array = np.empty(lines * min(length, size), exact)
-        for span in _spans(size, length):
+        for span in spans_of(size, length):
             count, line, chosen = size_of(span), spare, compose(source, span)
             dense = buffer[: lines * count].reshape((lines, count), order="F" if by_row else "C")
             for matrix in numbers:
@@ -152,12 +152,12 @@ def size_of(where: Where) -> int:
     return int(where.stop - where.start) if isinstance(where, slice) else len(where)
 
 
+def spans_of(size: int, length: int) -> Iterator[slice]:
+    return (slice(start, min(start + length, size)) for start in range(0, size, length))
+
+
 def _is_large(category: Category) -> bool:
     return len(category.levels) > _DENSE_LEVELS and not category.times
-
-
-def _spans(size: int, length: int) -> Iterator[slice]:
-    return (slice(start, min(start + length, size)) for start in range(0, size, length))
 
 
 def _columns(matrix: Array, chosen: Where) -> Array:

@@ -31,7 +31,7 @@ class Category:
     pooled: bool  # whether one more feature, after the levels, takes every other label
     first: int  # its first feature
     times: list[int]  # numbers that multiply each level's indicator
-    shifts: list[float] = field(default_factory=list)  # that each of them is taken less
+    shifts: list[float]  # that each of them is taken less
 
     @property
     def features(self) -> slice:

@@ -12,7 +12,7 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.block import SMALL_PRODUCT, Block
-from counterpoise.data.expansion import Expansion, Offsets, Where, compose, size_of
+from counterpoise.data.expansion import Expansion, Offsets, Where, compose, size_of, spans_of
 from counterpoise.data.features import Design, Frame
 from counterpoise.data.gram import Blocks, gram, pairwise_grams
 from counterpoise.data.hashing import hash_keys, mix
@@ -53,8 +53,7 @@ class Rows:
         return rows
 
     def split(self, rows: int) -> Iterator["Rows"]:
-        for start in range(0, self.size, rows):
-            yield self.subset(slice(start, min(start + rows, self.size)))
+        return map(self.subset, spans_of(self.size, rows))
 
     @property
     def outcomes(self) -> Array:
@@ -171,10 +170,11 @@ class Rows:
         # Smaller weights add nothing, and would slow float32 down with subnormal numbers.
         least = 1e-22 if kind is np.float32 else 0
         above, below = np.flatnonzero(weights > least), np.flatnonzero(weights < -least)
-        total: Array = np.zeros((1 + self.width, 1 + self.width), kind)
         if len(above):
             own = weights if len(above) == self.size else weights[above]
             total = gram(self._copies(above, kind), own, self._center)
+        else:
+            total = np.zeros((1 + self.width, 1 + self.width), kind)
         if len(below):
             total -= gram(self._copies(below, kind), -weights[below], self._center)
         return total

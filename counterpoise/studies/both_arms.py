@@ -37,6 +37,7 @@ class BothArms(RowRequest):
         parts = [store.get(task.part(arm)) for arm in _ARMS]
         found = _probe([Rows(p, slice(0, len(p.row)), self.design) for p in parts], probings)
         sums = {None: {arm: {"probe": found[arm]} for arm in _ARMS}}
+        rest = {arm: measures for arm, measures in rest.items() if measures}
         return dict(merge(sums, RowRequest(self.design, {None: rest}).measure(task, store)))
 
 
@@ -54,16 +55,18 @@ def _probe(arms: list[Rows], probings: list[Probing]) -> list[Sums]:
 
     def weigh(span: slice, indices: Array) -> Array:
         weights = np.zeros((sum(trials), indices.shape[1]))
-        lines, halves = iter(weights), (indices[:first_duals], indices[first_duals:])
-        for sweep, rows, own in zip(sweeps, arms, halves, strict=True):
+        halves = zip(
+            (indices[:first_duals], indices[first_duals:]),
+            (weights[: trials[0]], weights[trials[0] :]),
+            strict=True,
+        )
+        for sweep, rows, (own, lines) in zip(sweeps, arms, halves, strict=True):
             pick: Any = rows.staged.pick
             among = slice(pick.searchsorted(span.start), pick.searchsorted(span.stop))
             if len(at := pick[among] - span.start):
                 found = sweep.weigh(among, own.take(at, axis=1))
-            else:
-                found = np.zeros((sweep.probe.duals.shape[1], 0))
-            for values in found:
-                next(lines)[at] = values
+                for line, values in zip(lines, found, strict=True):
+                    line[at] = values
         return weights
 
     whole = Rows(staged, slice(0, arms[0].size + arms[1].size), arms[0].design).framed(frame)

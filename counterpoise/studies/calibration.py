@@ -69,11 +69,12 @@ class Calibration:
             probe = Probe(goal.link, ONLY, self.solver.dual[:, None], hessian)
         probe.keep = self.kept is not None
         probing = Probing(probe, goal.frame, masses)
-        measures: dict[str, Measure] = {"probe": probing}
         if self.opening:
             measures = {"opening": opening.measure(goal, probe.hessian)}
         elif self._projects():
             measures = {"projection": Projecting(probing, self.beta)}
+        else:
+            measures = {"probe": probing}
         if probe.hessian and self._lacks_tails():
             measures["tails"] = FindingTails(goal.frame, masses)
         return measures

@@ -91,7 +91,7 @@ class Regressors:
             goal = goal_of(plan, sample, arm)
             free[1:] &= (goal.free[1:] | goal.moments.constant) & (goal.start[1:] == 0)
             start = SIGN[arm] * goal.start * np.concatenate([[0], plan.design.balanced])
-            start[0] = start[1:] @ ((frame.center - goal.frame.center) / frame.scale)
+            start[0] = start @ frame.offset_in(goal.frame)
         start[0] += math.log(sample.mass((TREATED,)) / sample.mass((CONTROL,)))
         deviation = np.sqrt(pooled.scatter / pooled.mass) / frame.scale
         return cls(free, start, np.concatenate([[0], deviation]) * free)
