@@ -64,7 +64,7 @@ class StudySettings(RunSettings, AbsentSettings):
     )
     distinct_levels: bool = switch("Accept levels that look alike, such as Red and red.")
     fill_outcomes: float | dict[str, float] | None = setting(
-        parse.fills, "COL=NUMBER", "The value of a null outcome, by column or for all: revenue=0."
+        parse.fills, "COL=NUMBER", "The value of a null outcome, by column or pattern: revenue=0."
     )
     drop_missing: bool = switch("Drop rows with a null outcome, treatment, weight or key.")
     by: str | None = setting(

@@ -57,13 +57,11 @@ class SynthSettings(BalancingSettings):
     treats: ClassVar[bool] = True  # `power` reads a panel in which nobody is treated yet
 
     unit: str = setting(parse.text, "COL", "The id of the unit that a row is about.", REQUIRED)
-    time: str = setting(parse.text, "COL", "Integers, dates or timestamps.", REQUIRED)
+    time: str = setting(parse.text, "COL", "Numbers, dates, months or timestamps.", REQUIRED)
     start: str | None = setting(
         parse.label, "TIME", "When the treatment began (default: each unit has its own start)."
     )
-    end: str | None = setting(
-        parse.label, "TIME", "The last treated time. Later rows are not used."
-    )
+    end: str | None = setting(parse.label, "TIME", "The last time to use. Later rows are left out.")
     metrics: Names = setting(
         parse.names, "LIST", "Columns to match before the start and to compare after it.", REQUIRED
     )

@@ -90,12 +90,19 @@ def test_outcomes_are_filled_by_column(fill):
     assert counts == {"y": {"treated": treated, "control": controls}}
 
 
-def test_one_fill_for_several_outcomes_is_questioned():
-    with pytest.warns(cp.CounterpoiseWarning, match=r"filled 'y' in \d+ treated.*'kept'.*y=0"):
-        patt(GAPPY, outcomes="y,kept", fill_outcomes=0)
+def test_a_bare_fill_is_refused_if_several_outcomes_have_nulls():
+    message = refusal(GAPPY, outcomes="y,kept", fill_outcomes=0)
+    assert "'kept' in 58 rows, 'y' in 50 rows" in message
+    assert "--fill-outcomes kept=0, or all of them with --fill-outcomes '*=0'" in message
 
 
-def test_so_is_a_fill_of_a_whole_arm():
+@pytest.mark.parametrize(("table", "fill"), [(GAPPY, "*=0"), (GAPPY.assign(kept=TABLE.c), 0)])
+def test_a_fill_that_is_clear_is_made(table, fill):
+    found = patt(table, outcomes="y,kept", fill_outcomes=fill).estimates.estimate
+    np.testing.assert_allclose(found, patt(table.fillna(0), outcomes="y,kept").estimates.estimate)
+
+
+def test_a_fill_of_a_whole_arm_is_questioned():
     with pytest.warns(cp.CounterpoiseWarning, match="'y' was null in every control row"):
         patt(TABLE.assign(y=TABLE.y.where(TABLE.t == 1)), fill_outcomes="y=0")
 

@@ -42,6 +42,7 @@ def profile_mistakes(
     mistakes = Mistakes(min(reasons) for _, reasons in sorted(profile.unreadable.items()))
     mistakes += _flaws(profile, roles, settings)
     mistakes += _empty_columns(profile, roles)
+    mistakes += unnamed_fills(profile.filled, settings)
     mistakes += misscaled(profile, roles)
     mistakes += level_mistakes(profile, roles, settings)
     with mistakes.noted():
@@ -94,13 +95,29 @@ def _null_outcomes(sentences: dict[str, str]) -> str:
     fill = f"fill that column: --fill-outcomes {shlex.quote(f'{first}=0')}"
     if len(sentences) > 1:
         fill += ", and likewise for others after a comma"
-    else:
-        fill += " (--fill-outcomes 0 fills every outcome)"
     return (
         f"{' '.join(found)} If a null means that nothing happened, as after a left join, {fill}. "
         "If it means not yet known, do not fill it: --drop-missing drops these rows from the whole "
         "study, which selects on the outcome and can bias the effect."
     )
+
+
+def unnamed_fills(filled: dict[str, int], settings: StudySettings) -> list[str]:
+    """A bare number may be meant for just one of the outcomes, whose nulls `filled` counts."""
+    fill = settings.fill_outcomes
+    if not isinstance(fill, float) or len(filled) < 2:
+        return []
+    names = sorted(filled)
+    listing = ", ".join(f"{name!r} in {rows_text(filled[name])}" for name in names[:10])
+    if len(names) > 10:
+        listing += f", and {len(names) - 10:,} more"
+    number = repr(fill).removesuffix(".0")
+    return [
+        f"Several outcomes are null: {listing}. --fill-outcomes {number} does not say which it is "
+        "for, and filling one whose null means not yet known would make up an effect. Name each "
+        f"that it is right for, as in --fill-outcomes {shlex.quote(f'{names[0]}={number}')}, or "
+        f"all of them with --fill-outcomes '*={number}'."
+    ]
 
 
 def _empty_columns(profile: Profile, roles: Roles) -> Iterator[str]:
