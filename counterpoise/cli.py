@@ -23,6 +23,11 @@ class _Commands(click.Group):
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each with its whole description, which click would cut to one line."""
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted((name, c.help or "") for name, c in self.commands.items()))
+
 
 @click.group(
     cls=_Commands,

@@ -10,18 +10,16 @@ import click
 from counterpoise.data.design.column_names import suggestion
 from counterpoise.errors import InputError
 from counterpoise.settings.fields import REQUIRED, Parsed, flag, spelled_default
+from counterpoise.settings.running import RunSettings
 
 _FIRST = ("treatment", "unit", "time", "start", "metrics", "covariates", "outcomes", "output")
+_BY_COLUMN = ("tolerance", "fill_outcomes")
 
 
 def options_of(kind: type[Parsed]) -> list[click.Parameter]:
     """The settings parse the values and hold the defaults, so the options only collect text."""
-    fields = sorted(
-        dataclasses.fields(kind),
-        key=lambda field: _FIRST.index(field.name) if field.name in _FIRST else len(_FIRST),
-    )
     options: list[click.Parameter] = []
-    for field in fields:
+    for field in sorted(dataclasses.fields(kind), key=_place_in_help):
         text, metavar = field.metadata["help"], field.metadata["metavar"]
         if field.default is REQUIRED or field.name == "output":
             text += "  [required]"
@@ -33,6 +31,13 @@ def options_of(kind: type[Parsed]) -> list[click.Parameter]:
     return [*options, click.Option(["--config"], metavar="FILE", help=config)]
 
 
+def _place_in_help(field: dataclasses.Field[Any]) -> int:
+    """What every call needs, then what shapes the answer, then where and how it runs."""
+    if field.name in _FIRST:
+        return _FIRST.index(field.name)
+    return len(_FIRST) + (field.name in RunSettings.__dataclass_fields__)
+
+
 def given_values(kind: type[Parsed], flags: dict[str, Any]) -> dict[str, Any]:
     """Every field's value, or None, and the config file's `input` if it has one."""
     fields = {field.name: field for field in dataclasses.fields(kind)}
@@ -41,7 +46,7 @@ def given_values(kind: type[Parsed], flags: dict[str, Any]) -> dict[str, Any]:
         values |= _read_config(flags["config"], [*fields, "input"])
     for name, field in fields.items():
         given = flags[name]
-        listed = field.metadata["metavar"] in ("LIST", "A/B") or name == "tolerance"
+        listed = field.metadata["metavar"] in ("LIST", "A/B") or name in _BY_COLUMN
         if isinstance(given, tuple) and len(given) > 1 and not listed:
             raise InputError(f"{flag(name)} was given more than once.")
         if given:

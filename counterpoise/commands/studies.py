@@ -13,8 +13,9 @@ from counterpoise.logs import log
 from counterpoise.registry import STUDIES
 
 _EPILOG = (
-    "INPUT is a Parquet file, folder or glob (local or gs://), a CSV file, or "
-    "bq://project.dataset.table. Beam's own options, such as --runner, pass through."
+    "INPUT is a Parquet file, folder or glob; a Delta Lake folder; a CSV, JSON lines, Excel, "
+    "Stata, SPSS or Feather file; any of these in gs://; or bq://project.dataset.table. Beam's own "
+    "options, such as --runner, pass through."
 )
 
 

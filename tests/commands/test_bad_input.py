@@ -23,7 +23,7 @@ def case(name, table, message, status=2, **changes):
 
 
 DATA = [
-    case("null outcome", with_cell("y", None), "'y' is null in 1 row.*fill-outcomes 0.*drop-miss"),
+    case("null outcome", with_cell("y", None), "'y' is null in 1 row.*fill-outcomes y=0.*drop-m"),
     case("infinite outcome", with_cell("y", np.inf), "'y' is infinite in 1 row", drop_missing=True),
     case("null treatment", with_cell("t", None, rows=[1, 2]), "'t' is null in 2 rows.*drop-miss"),
     case("infinite treatment", with_cell("t", np.inf), r"'t'.*'inf' \(1 row"),
@@ -43,6 +43,7 @@ DATA = [
     case("numbers as text", TABLE.astype({"b": str}), "'b' holds numbers.*--categorical b"),
     case("yes and no", TABLE.assign(t=TABLE["t"].map({0: "no", 1: "yes"})), "'no'.*'yes'.*d-value"),
     case("one and two", TABLE.assign(t=TABLE["t"] + 1), "'1'.*'2'.*--treated-value"),
+    case("an amount", TABLE.assign(t=TABLE.a), "has many, such as.*use the study `dose`.$"),
     case("third value", with_cell("t", 2), r"two values.*'2' \(1 row"),
     case("one arm", TABLE.assign(t=1), "needs both treated rows and controls"),
     case("absent value", TABLE, "'x' must be exactly one of", treated_value="x"),
@@ -193,3 +194,16 @@ def test_bad_files_and_flags(line, files, tmp_path, monkeypatch):
 def test_required_flags(name, files, tmp_path):
     settings = {k: v for k, v in (SETTINGS | {"output": tmp_path}).items() if k != name}
     refused(command("patt", files / "good", **settings), 2, f"--{name} is required", tmp_path)
+
+
+def test_fills_may_be_given_one_by_one(tmp_path):
+    with_cell("y", None).assign(z=lambda t: t.y).to_parquet(tmp_path / "in.parquet")
+    given = flags(**SETTINGS | {"outcomes": "y,z"}, output=tmp_path / "out")
+    fills = ["--fill-outcomes", "y=0", "--fill-outcomes", "z=0"]
+    assert command("patt", tmp_path / "in.parquet", *given, *fills).exit_code == 0
+    assert cp.Result.load(tmp_path / "out").summary["filled_outcomes"] == {"y": 1, "z": 1}
+
+
+def test_the_help_says_what_each_command_is_for():
+    text = " ".join(command("--help").stdout.split())
+    assert "by weighting the controls to resemble them." in text and "... patt" not in text

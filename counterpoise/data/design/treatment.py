@@ -82,6 +82,11 @@ def check_treatment(
             f"{listing}. If the nulls are the controls and all other rows are treated, pass "
             f"--treated-value '{ANY}'.{otherwise}"
         )
+    if len(values) > _LISTED and counts[values[1]] == 1:  # too few rows for any to be an arm
+        raise InputError(
+            f"The treatment {column!r} must have two values, but has many, such as "
+            f"{quoted(values[:3])}. If it is an amount, use the study `dose`."
+        )
     if len(values) > 2:
         how = "--reference" if many_arms else "ate or patt with --reference"
         raise InputError(
