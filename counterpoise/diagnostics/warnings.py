@@ -68,7 +68,7 @@ def _unlike_spreads(plan: Plan, diagnosed: dict[str, Array]) -> list[str]:
     ratios = diagnosed.get("variance_ratio_after")
     if ratios is None:
         return []
-    wild = plan.design.balanced & (ratios > 0)
+    wild = plan.design.balanced & plan.design.requested & (ratios > 0)
     wild &= (ratios > _WILD_VARIANCE_RATIO) | (ratios < 1 / _WILD_VARIANCE_RATIO)
     if not wild.any():
         return []

@@ -124,7 +124,7 @@ def additions(reading: ReportData) -> str:
     if not (names := reading.summary.get("added_features")):
         return ""
     return (
-        f"Equal means would have left a bias, so the study added {counted(len(names), 'feature')}: "
+        f"Equal means could have left a bias, so the study added {counted(len(names), 'feature')}: "
         f"{listing(names, 4)}."
     )
 

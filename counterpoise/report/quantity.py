@@ -78,7 +78,7 @@ class Quantity:
 
 def policy_change(reading: ReportData) -> str:
     """The change that an MPE is the effect of."""
-    derivative = reading.settings["policy_derivative"]
+    derivative = _number_or_column(reading.settings["policy_derivative"])
     if isinstance(derivative, str):
         return f"when each {counted_as(reading)}'s chance of treatment rises by its {derivative}"
     if derivative == 1:
@@ -91,10 +91,19 @@ def counted_as(reading: ReportData) -> str:
 
 
 def _marginal_unit(record: Record, reading: ReportData) -> str:
-    denominator, per = reading.settings.get("denominator"), f"per {counted_as(reading)}"
+    denominator = _number_or_column(reading.settings.get("denominator"))
+    per = f"per {counted_as(reading)}"
     if isinstance(denominator, str):
         per = f"per unit of {denominator}"
     elif denominator is not None:
         per = "in total" if denominator == 1 else f"in total, divided by {denominator:,g}"
     horizon = "" if record.get("horizon") is None else f" at horizon {record['horizon']}"
     return f"in {record['outcome']} {per}{horizon}"
+
+
+def _number_or_column(setting: Any) -> Any:
+    """A number from the command line is recorded as the text that was typed."""
+    try:
+        return float(setting)
+    except (TypeError, ValueError):
+        return setting

@@ -19,6 +19,7 @@ from counterpoise.results import Findings
 _LABELS = ("group", "outcome", "arm", "method", "window", "horizon")
 BRIEF = ("max_abs_smd", "ess_share", "max_weight")
 _MOST_OUTCOMES = 12  # that get sentences below the table
+_LEAST_P = 1e-16  # smaller ones say no more, and underflow to 0
 
 
 def result_text(summary: dict[str, Any]) -> str:
@@ -130,7 +131,7 @@ def _record_lines(records: list[Record], level: str, hundredths: dict[str, str])
         row = ["(all)" if r.get(key) is None else _printable(r[key]) for key in labels]
         amount = partial(_number, hundredths=hundredths.get(r["outcome"]))
         row += [amount(r["estimate"]), amount(r["std_error"]), _range(r, "ci", amount)]
-        row.append("-" if r["p_value"] is None else f"{r['p_value']:.2g}")
+        row.append(_p_value(r["p_value"]))
         if lifts:
             bounds = "" if r["lift_ci_low"] is None else f" ({_range(r, 'lift_ci', _percent)})"
             row.append(_percent(r["lift"]) + bounds)
@@ -160,6 +161,12 @@ def _number(value: float | None, hundredths: str | None = None) -> str:
     return (
         "-" if value is None else f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
     )
+
+
+def _p_value(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"<{_LEAST_P:g}" if value < _LEAST_P else f"{value:.2g}"
 
 
 def _percent(value: float | None) -> str:

@@ -66,12 +66,12 @@ def balance(reading: ReportData) -> Verdict:
         reading.summary["max_abs_smd"],
         counted(len(balanced), "requested feature" if added else "feature"),
     )
-    now = "now zero" if after < 1e-5 else f"now {number(after, 2)}"
+    now = "zero" if after < 1e-5 else number(after, 2)
     gaps = f"The largest gap in means is {now} standard deviations."
     if before is not None:
         gaps = (
             f"The largest gap in means was {before:.2f} standard deviations before weighting, "
-            f"and is {now}."
+            f"and is now {now}."
         )
     if after > _APART:
         sentences = [gaps]
@@ -89,7 +89,8 @@ def balance(reading: ReportData) -> Verdict:
             f"Added, but left to a regression, as the arms differ too much: {listing(names)}."
         )
     if reading.diagnostics is not None:
-        doubts += _shape_doubts(reading.rows("balance"), reading.diagnostics)
+        asked = [row for row in reading.rows("balance") if row["feature"] not in added]
+        doubts += _shape_doubts(asked, reading.diagnostics)
     if doubts:
         return Verdict("Balance", "caution", "Means only", sentences + doubts)
     if reading.diagnostics is not None and reading.compares:

@@ -52,6 +52,7 @@ def test_a_binary_outcome_is_in_percentage_points():
         ({}, ["per row", "per unit rise in the treatment rate"]),
         ({"policy_derivative": 0.02, "denominator": "b"}, ["per unit of b", "for a 2-point rise"]),
         ({"policy_derivative": "id", "denominator": 1}, ["in total", "rises by its id"]),
+        ({"policy_derivative": "0.01", "denominator": "50"}, ["divided by 50", "a 1-point rise"]),
     ],
 )
 def test_an_mpe_says_of_what_and_for_what_change(options, phrases):
@@ -139,3 +140,22 @@ def test_added_features_are_named_with_how_far_they_moved_the_estimate():
         assert f": {result.summary['added_features'][0]}" in text and f"by {moved:+.3f}." in text
     assert "Means agree on 1 requested feature" in words(result)
     assert "study added" not in words(plain) + printed(plain)
+
+
+def test_doubts_about_spread_name_no_added_feature():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    t = rng.random(4000) < 1 / (1 + np.exp(1 - x))
+    x += 4 * t * (rng.random(4000) < 0.5)
+    table = pd.DataFrame({"a": x, "t": t, "y": np.exp(x / 2) + 2 * t + rng.normal(size=4000)})
+    with pytest.warns(cp.CounterpoiseWarning):
+        result = cp.patt(table, **SMALL | {"refine": "auto"})
+    ratios = result.balance.set_index("feature").variance_ratio_after
+    assert not ratios[result.summary["added_features"]].between(1 / 25, 25).all()
+    assert "25-fold for 'a', so" in words(result)
+    assert "shape still differs for a." in words(result)
+
+
+def test_the_terminal_prints_no_p_value_of_zero():
+    table = make_table(4000).assign(y=lambda t: t.y + 1000 * t.t)
+    assert " <1e-16 " in printed(cp.patt(table, **SMALL))
