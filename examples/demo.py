@@ -9,6 +9,8 @@ respondents who differ greatly from the trainees, and sees whether balancing rec
 
 import logging
 import sys
+import textwrap
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -54,10 +56,13 @@ def main(output: str) -> None:
     print(f"  after entropy balancing         {found['estimate']:8,.0f}", end="")
     print(f"   (95% interval {found['ci_low']:,.0f} to {found['ci_high']:,.0f})")
     print(f"  randomised experiment           {experiment:8,.0f}")
+    for warning in result.summary["warnings"]:
+        print("\n" + textwrap.fill(f"Warning: {warning}", 100))
     print(f"\nReport: {Path(output, 'report.html')}")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
+    warnings.simplefilter("ignore", cp.CounterpoiseWarning)  # printed below the answer instead
     main(sys.argv[1])

@@ -55,6 +55,7 @@ def main(folder: Path, flags: list[str]) -> None:
             pipeline
             | read
             | beam.Map(prepare)
+            # 12 scans are enough for this table. For your own, leave `rounds` at its default.
             | Balance(settings, prepare(read.schema.empty_table()).schema, rounds=12)
             | beam.Map(headline)
             | beam.Map(print)
