@@ -14,13 +14,21 @@ from counterpoise.cli import cli
 from examples import demo
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def blocks(page, language):
@@ -47,8 +55,9 @@ def test_the_examples_of_the_readme_run_after_the_demo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("demo-output").mkdir()
     demo.trainees_and_survey().to_parquet("demo-output/training.parquet")
-    assert "re78" in run_command("README.md", "patt")
-    assert run_python("README.md")["result"].summary["max_abs_smd"] < 1e-8
+    printed, result = run_command("README.md", "patt"), run_python("README.md")["result"]
+    assert printed.splitlines()[1] == repr(result).splitlines()[1]
+    assert result.estimates.ci_low[0] < 1794 < result.estimates.ci_high[0]  # the experiment's
 
 
 def test_the_examples_of_the_studies_page_run(tmp_path, monkeypatch):
