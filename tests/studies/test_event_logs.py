@@ -250,3 +250,11 @@ def test_no_task_holds_a_huge_unit_whole(small_tasks, monkeypatch, tmp_path):
     assert max(held) <= 2 * regroup.CELLS_PER_TASK // 14
     with pytest.raises(cp.InputError, match="changes within a unit"):
         cp.mpe(log.assign(home=log.who.mask(log.index == 19_999, 7)), **STUDY, cluster="home")
+
+
+def test_a_bare_fill_is_refused_if_several_outcomes_have_nulls():
+    log = make_log()
+    holed = log.assign(y=log.y.mask(log.index < 9), z=log.z.mask(log.index > 890))
+    with pytest.raises(cp.InputError, match="Several outcomes are null"):
+        cp.mpe(holed, **STUDY, fill_outcomes=0)
+    assert_alike(cp.mpe(holed, **STUDY, fill_outcomes="*=0"), by_brute_force(holed.fillna(0)))

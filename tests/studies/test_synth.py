@@ -381,3 +381,19 @@ def test_a_panel_from_a_pipeline_meets_its_side_tables(panel, tmp_path):
     with beam.Pipeline(options=pipeline_options([])) as pipeline:
         pipeline | beam.Create([table[:999], table[999:]]) | Balance(settings, table.schema, 12)
     assert_alike(cp.Result.load(tmp_path), by_pivoting(panel))
+
+
+def test_null_metrics_are_filled_by_name():
+    rng = np.random.default_rng(0)
+    panel = pd.DataFrame({"u": np.repeat(range(400), 5), "t": np.tile(range(5), 400)})
+    panel["y"], panel["z"] = np.where(rng.random((2, 2000)) < 0.1, np.nan, rng.random((2, 2000)))
+    study = {"unit": "u", "time": "t", "start": 3, "metrics": "y,z", "treated_ids": range(50)}
+    with pytest.raises(cp.InputError, match="Several outcomes are null"):
+        cp.synth(panel, **study, fill_outcomes=0)
+    with pytest.raises(cp.InputError, match="--fill-outcomes z=0"):
+        cp.synth(panel, **study, fill_outcomes="y=0")
+    found, filled = (
+        cp.synth(panel, **study, fill_outcomes="*=0"),
+        cp.synth(panel.fillna(0), **study),
+    )
+    np.testing.assert_allclose(found.estimates.estimate, filled.estimates.estimate)

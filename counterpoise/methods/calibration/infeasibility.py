@@ -159,7 +159,10 @@ class Infeasibility:
             failure.reasons.append(
                 f"  {name}: it is {target:.2%} of the target, but none of them has it ({how_far})"
             )
-            remedy = f"merge {name} into another level, or drop its rows"
+            remedy = (
+                f"drop the rows of {name}; or, only if that level cannot affect the outcome, "
+                "merge it into another"
+            )
             if levels and (rows := self._rows_to_pool(category, levels[category.position])):
                 remedy = f"{remedy}, or pool rare levels with --min-category-rows {rows}"
             failure.remedies.append(remedy)

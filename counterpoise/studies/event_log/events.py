@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from counterpoise.data import columns
-from counterpoise.data.design.checks import check_profile
+from counterpoise.data.design.checks import check_profile, unnamed_fills
 from counterpoise.data.design.profile import Profile
 from counterpoise.data.design.roles import resolve
 from counterpoise.data.kernel import hash_keys
@@ -143,7 +143,8 @@ class LogReadPhase(RegroupPhase):
     def advance(self, sums: LogSums | None) -> Phase:
         log, found = self.request.log, sums or LogSums(Profile())
         all_null = found.profile.rows in found.profile.filled.values()
-        if found.profile.flaws or all_null or not found.profile.rows:
+        unnamed = unnamed_fills(found.profile.filled, log.settings)
+        if found.profile.flaws or all_null or unnamed or not found.profile.rows:
             check_profile(found.profile, log.roles, log.settings, self.estimand)
         if found.times is None:
             raise InputError(f"The time {log.clock.column!r} is null in every row.")

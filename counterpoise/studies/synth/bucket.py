@@ -1,5 +1,6 @@
 """The units of some buckets: who was treated and when, their attributes, and their metrics."""
 
+import shlex
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -286,7 +287,8 @@ class Bucket:
         if metric not in fills and not self.layout.settings.fill_zero:
             raise InputError(
                 f"The metric {metric!r} is null for {self._cell(cells[nulls][0], units)}. If a "
-                "null means that nothing happened, pass --fill-zero."
+                "null means that nothing happened, pass --fill-outcomes "
+                f"{shlex.quote(f'{metric}=0')}; --fill-zero fills every metric."
             )
         recorded[metric] -= int(nulls.sum())
         self.counts.filled = merge(self.counts.filled, {metric: int(nulls.sum())})

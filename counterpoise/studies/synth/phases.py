@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from counterpoise.data.design.checks import unnamed_fills
 from counterpoise.data.source import Source
 from counterpoise.errors import InputError
 from counterpoise.estimands.estimand import TREATED, Contrast, Estimand
@@ -133,6 +134,9 @@ def _refuse(timed: Timed, found: Pivoted) -> None:
     for metric, values in objections.recorded.items():
         if not values:
             raise InputError(f"The metric {metric!r} is null in every row.")
+    settings = timed.panel.layout.settings
+    if not settings.fill_zero and (unnamed := unnamed_fills(counts.filled, settings)):
+        raise InputError(unnamed[0])
     if not counts.donors and timed.periods.start:
         cause = "none of --donor-ids is in the panel" if counts.absent_donors else "all are treated"
         raise InputError(f"No unit can be a donor: {cause}.")

@@ -108,7 +108,7 @@ def _unreachable(grids: Grids, comparison: CohortComparison, place: int) -> str:
         f"Balance cannot be reached, so there is no estimate. The cohort of "
         f"{grids.labels[comparison.start]} differs in {_names(grids)[place]} in a way that none of "
         f"its donors in {grids.labels[comparison.compared[0]]} do.\nWhat to try:\n"
-        "  - leave that out with --exclude, or pool a category's rare levels with "
+        "  - only if that cannot affect the metrics, --exclude it, or pool rare levels with "
         "--min-category-rows\n  - stop before the donors run short, with --end"
     )
 
