@@ -114,7 +114,7 @@ def _powers(rows: Rows, weights: Array) -> Array:
     """A feature far from zero comes less its center, which leaves its variance as it is."""
     powers, squares = np.zeros((2, rows.width)), None
     for span, block in rows.blocks():
-        squares = block.squared(squares)
         powers[0] += block.total(weights[None, span])[0]
+        squares = block.squared(squares)
         powers[1] += squares.total(weights[None, span])[0]
     return rows.in_feature_order(powers.T).T

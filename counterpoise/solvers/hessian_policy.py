@@ -6,8 +6,12 @@ The Hessian only picks the direction, so it may be approximate. A whole one cost
     exact         whole, in float64, every round: small or narrow problems, and tolerances
     updated       whole once, then the sampled change in curvature, and whole again near the
                   optimum: the fewest scans, and accurate enough at the end for standard errors
+    late          the same, with samples in place of the first whole one, which an exponential
+                  link's steps would soon put out of date
     quasi-newton  L-BFGS, with a sampled Hessian whenever that beats the present rate of progress:
                   the least arithmetic, for weights alone in memory
+    sampled       the same, and a larger sample near the optimum, by which a regression is solved
+                  in a few more scans: for long, wide tables in memory
     borrowed      a similar problem's Hessian, corrected by BFGS: resampling
 """
 
@@ -19,7 +23,10 @@ from counterpoise.solvers.sums import HessianRequest
 
 _OWN_HESSIAN_CELLS = 50_000_000
 _NATS_A_ROUND = 2.0  # how fast the error falls with a sampled Hessian
-_STILL = 1e-5  # from this error on, the steps that are left do not change the Hessian
+# From these errors on, the steps that are left change the Hessian by less than a small sample's
+# noise, by less than a regression would notice, and not at all.
+_FAR, _NEAR, _STILL = 2e-2, 3e-3, 1e-5
+_LONG, _WIDE = 0.2, 5  # the largest share, and the least cost of the whole, at which samples pay
 _PATIENCE = 14  # rounds before an approximate policy counts as struggling
 
 
@@ -47,6 +54,11 @@ class HessianPolicy:
         cheap = work < (5e5 if kind == "quasi-newton" else 1e7 if in_memory else 1e8)
         return policy.exact_if(cheap or (kind == "updated" and features <= 30))
 
+    def sampling_as(self, kind: str) -> "HessianPolicy":
+        """That kind instead of "updated", if a sample is far cheaper than a whole Hessian."""
+        pays = self._least_share <= _LONG and self.whole_cost >= _WIDE
+        return replace(self, kind=kind) if pays and self.kind == "updated" else self
+
     def exact_if(self, wanted: object) -> "HessianPolicy":
         return replace(self, kind="exact") if wanted and self.fits_memory else self
 
@@ -62,18 +74,19 @@ class HessianPolicy:
         self, curvature: Curvature, imbalances: list[float], precision: float
     ) -> HessianRequest | None:
         """What to measure next, given the error after each round so far."""
-        patience = _PATIENCE * (4 if self.kind == "quasi-newton" else 1)
-        if len(imbalances) >= patience and self.fits_memory:
+        rounds, error = len(imbalances), imbalances[-1] if imbalances else math.inf
+        patience = _PATIENCE * {"quasi-newton": 4, "sampled": 2}.get(self.kind, 1)
+        if rounds >= patience and self.fits_memory:
             self.kind = "exact"
         if self.kind == "exact":
             return HessianRequest()
-        if self.kind == "updated":
+        if (self.kind == "late" and error > _NEAR) or (self.kind == "sampled" and not rounds):
+            return self._sample(self._least_share, curvature.single, rounds)
+        if self.kind in ("updated", "late"):
             return self._update(curvature, imbalances)
-        return (
-            self._resample(curvature, imbalances, precision)
-            if self.kind == "quasi-newton"
-            else None
-        )
+        if self.kind == "sampled" and error <= _FAR and self.sampled < 3 * self._least_share:
+            return self._sample(3 * self._least_share, curvature.single, rounds)
+        return None if self.kind == "borrowed" else self._resample(curvature, imbalances, precision)
 
     def first_sample(self) -> HessianRequest | None:
         """For a problem that is known to need a Hessian, unless one is too dear."""
@@ -94,12 +107,12 @@ class HessianPolicy:
         return HessianRequest(self.sampled, None, single, rounds)
 
     def _update(self, curvature: Curvature, imbalances: list[float]) -> HessianRequest | None:
-        noise_allowed = 1e-3 if imbalances and imbalances[-1] < 3e-3 else 0.3
+        noise_allowed = 1e-3 if imbalances and imbalances[-1] <= _NEAR else 0.3
         if curvature.anchor is None or curvature.noise > noise_allowed:
             return HessianRequest(single=curvature.single)
         if imbalances[-1] < _STILL:
             return None
-        far = imbalances[-1] > 3e-3
+        far = imbalances[-1] > _NEAR
         share = min(max(0.25 if far else 0.04, 20 * self.features / self.rows), 1.0)
         return HessianRequest(share, curvature.anchor, curvature.single, len(imbalances))
 
@@ -107,7 +120,7 @@ class HessianPolicy:
         self, curvature: Curvature, imbalances: list[float], precision: float
     ) -> HessianRequest | None:
         share = self._least_share
-        cheap, far = self._cost(share) < 1, not imbalances or imbalances[-1] > 2e-2
+        cheap, far = self._cost(share) < 1, not imbalances or imbalances[-1] > _FAR
         if not (self.sampled and cheap and far):
             if far and curvature.anchor is not None and len(imbalances) - self.sampled_at < 4:
                 share = min(2 / self.whole_cost, self.sampled)

@@ -11,6 +11,8 @@ _GIL_ENTRIES = 500  # `np.matmul` keeps the GIL unless its result has more
 _FOLDED = 2048
 # Up to this many multiplications, OpenBLAS takes a product without first copying its factors.
 SMALL_PRODUCT = 950_000
+# Without AVX-512 it always copies them, which costs as much as multiplying by this many vectors.
+ONE_BY_ONE = 3
 
 
 @dataclass(slots=True)
@@ -19,15 +21,11 @@ class Block:
 
     dense: Array  # (lines, rows)
     levels: Any = None  # (rows, lines): a sparse array of ones
+    copied: bool = False  # whether `dense` may be overwritten
 
     def index(self, slopes: Array) -> Array:
         """slopes (K, lines) times the features: (K, rows)."""
-        dense = self.dense
-        first = slopes[:, : len(dense)]
-        if dense.flags.f_contiguous and len(slopes) > 1:  # twice as quick this way round
-            index = np.ascontiguousarray(np.dot(dense.T, first.T.copy()).T)
-        else:  # `dot` would copy a view
-            index = np.dot(first, dense) if dense.flags.forc else first @ dense
+        index = combinations(slopes[:, : len(self.dense)], self.dense)
         if self.levels is not None:
             index += (self.levels @ slopes[:, len(dense) :].T).T
         return np.asarray(index)
@@ -38,8 +36,9 @@ class Block:
         return total if self.levels is None else np.hstack([total, weights @ self.levels])
 
     def squared(self, spare: "Block | None") -> "Block":
-        """The features' squares, written over `spare` if that fits."""
+        """The features' squares, which spend this block: they may overwrite it, or `spare`."""
         out = spare.dense if spare and spare.dense.shape == self.dense.shape else None
+        out = self.dense if self.copied else out
         return Block(np.square(self.dense, out=out), self.levels)
 
     def range(self) -> tuple[Array, Array]:
@@ -52,8 +51,20 @@ class Block:
         return np.append(low, counts == rows), np.append(high, counts > 0)
 
 
+def combinations(slopes: Array, dense: Array) -> Array:
+    """`slopes @ dense`, in whichever way is quickest for their shapes."""
+    if 1 < len(slopes) <= ONE_BY_ONE:
+        return np.concatenate([combinations(line[None], dense) for line in slopes])
+    if dense.flags.f_contiguous and len(slopes) > 1:  # twice as quick this way round
+        return np.ascontiguousarray(np.dot(dense.T, slopes.T.copy()).T)
+    # `dot` releases the GIL sooner than `matmul`, but would copy a view.
+    return np.asarray(np.dot(slopes, dense) if dense.flags.forc else slopes @ dense)
+
+
 def _weighted_sums(weights: Array, dense: Array) -> Array:
     """`weights @ dense.T`, with the GIL released: a view is summed in enough pieces for that."""
+    if 1 < len(weights) <= ONE_BY_ONE:
+        return np.concatenate([_weighted_sums(line[None], dense) for line in weights])
     if dense.flags.forc:
         return np.asarray(np.dot(weights, dense.T))
     pieces = _GIL_ENTRIES // max(len(weights) * len(dense), 1) + 1

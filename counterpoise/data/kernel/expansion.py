@@ -74,7 +74,8 @@ class Expansion:
                 self._derive(dense[spare:], compose(where, span))
                 dense[spare + offsets.lines] -= offsets.values
                 dense[:spare] = 0
-            yield span, Block(dense.astype(kind, copy=False), self._levels(compose(where, span)))
+            levels = self._levels(compose(where, span))
+            yield span, Block(dense.astype(kind, copy=False), levels, copied=True)
 
     def stored_range(self, where: Where) -> tuple[Array, Array] | None:
         """Each line's range, if the stored integers give it more cheaply than the blocks would."""

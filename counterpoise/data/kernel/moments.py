@@ -82,8 +82,8 @@ def moments_of(rows: Rows, norms: Array | None = None) -> Moments | None:
                 shifted = origin.any()
             if shifted:
                 block.dense = block.dense - origin[: len(block.dense), None]
-            squares = block.squared(squares)
             first += block.total(masses[:, span])[0]
+            squares = block.squared(squares)
             second += squares.total(masses[:, span])[0]
             seen += masses[:, span].sum()
             if norms is not None:

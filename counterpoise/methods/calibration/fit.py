@@ -18,6 +18,7 @@ from counterpoise.methods.calibration.outcome_regression import (
 from counterpoise.methods.leverage import Leverage
 from counterpoise.methods.masses import ProbeMeasure, TailsMeasure
 from counterpoise.solvers import (
+    LINKS,
     MAX_ROUNDS,
     ONLY,
     RUNNING,
@@ -76,15 +77,19 @@ class ArmCalibration:
             return {}
         if self.solver.status[0] == RUNNING:
             return self._round()
-        beta, duals = self.regression.beta, self.solver.dual[:, None]
-        probe = Probe(self.goal.link, ONLY, duals, HessianRequest() if len(beta) else None)
-        return self._measure(probe, residuals=bool(len(beta)))
+        regresses = bool(len(self.regression.beta))
+        request = HessianRequest() if regresses and not self.regression.converging else None
+        probe = Probe(self.goal.link, ONLY, self.solver.dual[:, None], request)
+        return self._measure(probe, residuals=regresses)
 
     def update(self, sums: dict[str, Any]) -> None:
         if self.solver.status[0] == SOLVED:
-            self._finish(self.solver.dual[0], sums.get("residuals", sums))
+            self._regress(sums.get("residuals", sums))
         else:
             self._step(sums)
+
+    def _regress(self, sums: dict[str, Any]) -> None:
+        self._finish(self.solver.dual[0], sums)
 
     def _round(self) -> dict[str, Measure]:
         return self._measure(self.solver.probe(), residuals=False)
@@ -146,13 +151,20 @@ class NewtonCalibration(ArmCalibration):
         solver.update(sums["probe"])
         if not solver.took_first_trial:
             return
-        exact, total = "residuals" in sums and solver.curvature.exact, sums["probe"].total[0, 0]
+        exact = "residuals" in sums and solver.curvature.exact
         if solver.status[0] == SOLVED and (exact or not len(regression.beta)):
             self._finish(point, sums)
-        elif "residuals" in sums and solver.policy.kind == "updated":
-            weighted = regression.refine(self.goal, solver, total, sums["residuals"])
-            if weighted is not None and not self.failed:
-                self._settle(point, sums, weighted)
+        elif "residuals" in sums and solver.policy.kind != "exact":
+            self._refine(point, sums)
+
+    def _regress(self, sums: dict[str, Any]) -> None:
+        (self._refine if self.regression.converging else self._finish)(self.solver.dual[0], sums)
+
+    def _refine(self, point: Array, sums: dict[str, Any]) -> None:
+        total = sums["probe"].total[0, 0]
+        weighted = self.regression.refine(self.goal, self.solver, total, sums["residuals"])
+        if weighted is not None and not self.failed:
+            self._settle(point, sums, weighted)
 
 
 def start_calibration(goal: Goal, options: FitOptions, guess: Array | None) -> ArmCalibration:
@@ -171,6 +183,10 @@ def start_calibration(goal: Goal, options: FitOptions, guess: Array | None) -> A
     policy = HessianPolicy.choose(kind, totals.rows, len(goal.target), in_memory=options.in_memory)
     few = iterations is not None and iterations < _ROOM_FOR_QUASI_NEWTON
     policy = policy.exact_if(few or goal.slack[goal.free].any())
+    if goal.added is None and options.in_memory and regression.has_few_outcomes:
+        policy = policy.sampling_as("sampled")
+    elif goal.added is None and not LINKS[goal.link].quadratic:
+        policy = policy.sampling_as("late")
     flat = goal.added is not None  # bends may differ only in rows whose weights are 0
     newton = Newton.start(problem, policy, goal.start, guess=guess, max_rounds=rounds, flat=flat)
     known = guess is None and first_round.is_known(goal)

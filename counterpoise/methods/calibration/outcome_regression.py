@@ -32,7 +32,9 @@ from counterpoise.solvers import (
 )
 
 _NEAR = 3e-3  # from this imbalance on, the duals change too little to spoil beta
-_SETTLED = 1e-6  # the share of the residual variance that a last correction to beta may explain
+_LAST_ROUNDS = 1e-5  # the imbalance from which a sampled Hessian needs two or three more
+_SETTLED = 1e-6  # the share of the residual variance that a further correction to beta may explain
+_CONVERGING = 0.1  # of what the step before it explained, for steps to beat a whole Hessian
 _PRIOR_ROWS, _LEAST_PRIOR = 0.1, 1e-5  # the second is what a float32 Hessian resolves
 _MOST_FEATURES = 0.5  # for each effective row, beyond which a correction is mostly noise
 
@@ -96,6 +98,14 @@ class OutcomeRegression:
     hessian: Array | None = None  # (p, p) at the solution, once beta is final
     lever: Array | None = None  # (p,), if it does correct one
     features: Array | None = None  # (p,) bool: those that it then has coefficients for
+    explained: Array | None = None  # (k,): by the last step with a sampled Hessian
+    converging: bool = False  # whether such steps are to go on once the solver has ended
+
+    @property
+    def has_few_outcomes(self) -> bool:
+        """With many, refining costs more than one exact Hessian at the end."""
+        outcomes, width = self.beta.shape
+        return 0 < 12 * outcomes < width
 
     def rides_with(self, solver: Newton) -> bool:
         """Whether the solver's next probe should also measure the residuals."""
@@ -105,17 +115,20 @@ class OutcomeRegression:
         near = solver.imbalances[-1] < _NEAR
         if solver.policy.kind == "exact":
             return near or solver.policy.rows * width * outcomes < 1e6
-        # With many outcomes, refining costs more than one exact Hessian at the end.
-        return near and 12 * outcomes < width
+        if solver.policy.kind == "sampled":
+            near = solver.imbalances[-1] < _LAST_ROUNDS
+        return near and self.has_few_outcomes
 
     def refine(
         self, goal: Goal, solver: Newton, total: Array, residuals: Residuals
     ) -> Array | None:
         """One step with the solver's approximate Hessian. If it was the last, gives sum w e."""
         curvature = solver.curvature
+        if curvature.matrix is None:
+            return None
         # The solver keeps the Hessian of weights that it has rescaled; this scan did not.
         mass = total[0] if solver.problem.rescales else 1
-        if goal.soft and self.corrects and curvature.matrix is not None:
+        if goal.soft and self.corrects:
             hessian, moment = curvature.matrix[0], residuals.moment / mass
             change = self._correct(goal, solver.dual[0], total / total[0], hessian, moment)
         else:
@@ -124,12 +137,25 @@ class OutcomeRegression:
         explained = np.vecdot(change, residuals.moment)
         if self.lever is not None and self.hessian is not None:
             explained = mass * np.vecdot(change, change @ self.hessian)
-        small = (explained <= _SETTLED * residuals.squares + 1e-24 * self.beta[:, 0] ** 2).all()
-        if len(solver.members) or not small or curvature.anchor is None:
+        allowed = _SETTLED * residuals.squares + 1e-24 * self.beta[:, 0] ** 2
+        if solver.policy.kind == "sampled":
+            explained = self._next_explained(explained, allowed)
+        self.converging &= curvature.anchor is not None
+        if len(solver.members) or not (explained <= allowed).all() or curvature.anchor is None:
             return None
         if self.lever is None:
-            self.hessian = curvature.matrix[0]  # type: ignore[index]
+            self.hessian = curvature.matrix[0]
         return np.asarray(residuals.weighted - change @ total)
+
+    def _next_explained(self, explained: Array, allowed: Array) -> Array:
+        """Each step with one sampled Hessian explains about the same share of the one before."""
+        before, self.explained = self.explained, explained
+        if before is None:
+            self.converging = True
+            return explained
+        rate = np.minimum(explained / np.maximum(before, 1e-300), 1)
+        self.converging = bool(((rate < _CONVERGING) | (explained <= allowed)).all())
+        return np.asarray(explained * rate)
 
     def solve(self, goal: Goal, dual: Array, probed: Sums, found: Residuals) -> Array:
         """Outright, with this scan's exact Hessian. Gives sum w e."""
