@@ -191,3 +191,18 @@ def test_the_population_is_described_under_the_defaults_with_nulls(settings):
     assert summary["estimates"][0]["ci_low"] < 1 < summary["estimates"][0]["ci_high"]
     assert summary["estimates"][0]["complete_rows_estimate"] == pytest.approx(1, abs=0.2)
     assert summary["population"]["differences"][0]["feature"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("lost", "named"), [([0], "control"), ([1], "treated"), ([0, 1], "control")], ids=str
+)
+@pytest.mark.parametrize("settings", [{}, {"trim": 0.05}], ids=str)
+def test_a_group_without_complete_rows_is_skipped_for_the_arm_that_it_lost(lost, named, settings):
+    table = make_table(900).assign(third=np.arange(900) % 3)
+    gaps = (table["third"] == 2) & table["t"].isin(lost)
+    settings = PLAIN | settings | {"by": "third", "missing": "random", "skip_failed_groups": True}
+    summary = cp.patt(table.assign(a=table["a"].mask(gaps)), **settings).summary
+    assert summary["skipped_groups"] == [
+        {"group": 2, "reason": f"It has no {named} rows with any weight."}
+    ]
+    assert summary["rows"]["dropped"] == gaps.sum()

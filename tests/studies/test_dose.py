@@ -304,3 +304,16 @@ def test_weights_need_no_outcome():
     assert result.summary["max_abs_correlation"] < 1e-8
     assert "worst correlation" in repr(result)
     assert "Correlations before and after" in result.to_html()
+
+
+def test_a_group_without_complete_rows_can_be_skipped():
+    table = spending(1800).assign(third=np.arange(1800) % 3)
+    table["a"] = table["a"].mask(table["third"] == 2)
+    settings = PLAIN | {"by": "third", "missing": "random"}
+    with pytest.raises(cp.BalanceError, match=r": group third=2 has no row.*--skip-failed-groups"):
+        cp.dose(table, **settings)
+    found = cp.dose(table, **settings, skip_failed_groups=True)
+    expected = cp.dose(table.dropna(), **settings).estimates["estimate"]
+    assert found.estimates["estimate"].to_numpy() == pytest.approx(expected)
+    assert [skipped["group"] for skipped in found.summary["skipped_groups"]] == [2]
+    assert found.summary["rows"]["dropped"] == 600

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from counterpoise.data.columns import MISSING
-from counterpoise.data.design.profile import Totals, totals_of
+from counterpoise.data.design.profile import Profile, Totals, totals_of
 from counterpoise.data.kernel import Group, Moments, Rows, moments_of
 from counterpoise.data.kernel.features import Nullable
-from counterpoise.errors import BalanceError
 from counterpoise.methods import Measure, Plan, WorkSums
 from counterpoise.scan.loop import Phase, Scan
+from counterpoise.studies.cross_section.kept_rows import Cell, kept_profile
 
 
 def nullable(plan: Plan) -> Nullable | None:
@@ -35,7 +35,7 @@ def start(plan: Plan) -> Phase | Plan:
 
 @dataclass
 class Description:
-    """Of the complete rows of one arm of one group."""
+    """The totals and the features' moments of the complete rows of one arm of one group."""
 
     totals: Totals
     moments: Moments
@@ -62,21 +62,23 @@ class CompleteRowsPhase(Phase):
         return self.plan.everywhere(Describe(), self.plan.estimand.arms)
 
     def advance(self, sums: dict[Group, WorkSums]) -> Plan:
-        plan, read, arms = self.plan, self.plan.profile, self.plan.estimand.arms
-        cells = {(g, a): own["all"] for g, found in sums.items() for a, own in found.items()}
-        cells = {cell: own for cell, own in cells.items() if own is not None}
-        emptied = [g for g in plan.groups if any((g, arm) not in cells for arm in arms)]
-        skips = plan.settings.skip_failed_groups and len(arms) > 1
-        if emptied and (len(emptied) == len(plan.groups) or not skips):
-            where = "" if emptied[0] is None else f" of group {plan.roles.by}={emptied[0]}"
-            raise BalanceError(
-                f"An arm{where} has no row without a null covariate, so --missing random leaves "
-                "nothing to compare."
-            )
-        totals = {cell: own.totals for cell, own in cells.items() if cell[0] not in emptied}
-        # Such a group keeps one arm's totals, by which the fit finds and skips it.
-        totals |= dict(next(c for c in read.totals.items() if c[0][0] == g) for g in emptied)
-        moments = {cell: own.moments for cell, own in cells.items()}
-        before, after = (sum(own.rows for own in t.values()) for t in (read.totals, totals))
-        dropped = read.dropped + before - after
-        return replace(plan, profile=replace(read, dropped=dropped, totals=totals, moments=moments))
+        plan = self.plan
+        described: dict[Cell, Description] = {
+            (group, arm): found["all"]
+            for group, arms in sums.items()
+            for arm, found in arms.items()
+            if found["all"] is not None
+        }
+        totals = {cell: description.totals for cell, description in described.items()}
+        moments = {cell: description.moments for cell, description in described.items()}
+        profile = kept_profile(plan, totals, moments, _refusal)
+        dropped = profile.dropped + _rows(plan.profile) - _rows(profile)
+        return replace(plan, profile=replace(profile, dropped=dropped))
+
+
+def _rows(profile: Profile) -> int:
+    return sum(totals.rows for totals in profile.totals.values())
+
+
+def _refusal(arm: str) -> str:
+    return f"--missing random leaves nothing to compare: {arm} has no row without a null covariate."

@@ -16,6 +16,7 @@ from counterpoise.scan.loop import Discard, Phase, Request, Scan, WithSideTasks
 from counterpoise.scan.store import Store
 from counterpoise.settings.baselines import BaselineSettings
 from counterpoise.studies.cross_section.finish import finish
+from counterpoise.studies.cross_section.kept_rows import kept_profile
 
 _BANDWIDTH = 2.0  # times rows^(-1/5), in log odds
 
@@ -111,19 +112,9 @@ class TrimPhase(Phase):
 
     def advance(self, sums: Profile) -> WithSideTasks:
         plan, read = self.plan, self.plan.profile
-        emptied = [g for g in self.models if any((g, arm) not in sums.totals for arm in BOTH)]
-        if emptied and (len(emptied) == len(self.models) or not plan.settings.skip_failed_groups):
-            where = "" if emptied[0] is None else f" of group {plan.roles.by}={emptied[0]}"
-            raise BalanceError(
-                f"--trim leaves an arm{where} without rows, as their propensities are all beyond "
-                "it. Use patt --effect-on overlap, which needs no threshold, or a smaller --trim."
-            )
-        # A group that lost an arm keeps the other's totals, by which the fit finds and skips it.
-        totals = {(g, BOTH[0]): read.totals[g, BOTH[0]] for g in emptied}
-        totals |= {cell: own for cell, own in sums.totals.items() if cell[0] not in emptied}
         shards = {shard.name: shard for shard in sums.shards}
         in_order = [shards[shard.name] for shard in read.shards]
-        profile = replace(read, shards=in_order, totals=totals, moments=sums.moments)
+        profile = replace(kept_profile(plan, sums.totals, sums.moments, _refusal), shards=in_order)
         values = {own.name: getattr(plan, own.name) for own in fields(plan)}
         untrimmed = replace(plan, profile=replace(read, shards=[]))
         spent = [shard.part(arm) for shard in read.shards for arm in shard.arms if arm != DROPPED]
@@ -131,7 +122,15 @@ class TrimPhase(Phase):
         return WithSideTasks(replace(trimmed, profile=profile), [Discard(spent)])
 
 
+def _refusal(arm: str) -> str:
+    return (
+        f"--trim leaves {arm} without rows, as their propensities are all beyond it. Use patt "
+        "--effect-on overlap, which needs no threshold, or a smaller --trim."
+    )
+
+
 def measure_cuts(fitted: Fitted) -> Phase | Fitted:
+    """One more scan for a trimmed study, so that its errors count the fitted propensity."""
     plan = fitted.plan
     if not isinstance(plan, TrimmedPlan) or not plan.roles.outcomes:
         return fitted
