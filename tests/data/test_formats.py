@@ -249,6 +249,27 @@ def test_a_treatment_whose_0_is_labelled_treated_is_not_reversed(name, tmp_path)
     assert effect(path, treated_value="treated") == CLOSE
 
 
+@pytest.mark.parametrize("name", ["t.dta", "t.sav"])
+def test_codes_that_share_a_label_stay_apart(name, tmp_path):
+    labels = {"kind": {0: "warm", 1: "warm", 2: "cold"}, "b": {0: "few", 1: "few"}}
+    table = TABLE.assign(kind=pd.factorize(TABLE["kind"])[0])
+    path = write_labelled(tmp_path / name, table, labels)
+    assert set(whole_table(path, "kind")["kind"].to_pylist()) == {"warm (0)", "warm (1)", "cold"}
+    assert effect(path) == CLOSE
+
+
+@pytest.mark.parametrize(
+    ("study", "role"),
+    [(cp.balance, "weight"), (cp.mpe, "denominator"), (cp.mpe, "policy_derivative")],
+)
+def test_a_labelled_column_is_numbers_in_a_role_that_needs_them(study, role, tmp_path):
+    table = TABLE.assign(w=TABLE["c"] + 1)
+    path = write_labelled(tmp_path / "t.dta", table, {"w": {1: "single", 2: "double"}})
+    settings = {"treatment": "t", "covariates": "a", "outcomes": "y", role: "w"}
+    found, expected = (study(data, **settings).estimates["estimate"][0] for data in (path, table))
+    assert found == pytest.approx(expected)
+
+
 def test_declared_missing_values_are_null(tmp_path):
     table = pd.DataFrame({"n": [1.0, 99.0, np.nan], "text": ["a", "", "b"]})
     pyreadstat.write_sav(table, tmp_path / "t.sav", missing_ranges={"n": [99]})

@@ -17,15 +17,10 @@ from counterpoise.data.sources.data_file import (
 )
 from counterpoise.data.sources.delta import DeltaSource, is_delta_table
 from counterpoise.data.sources.grid import GridSource
+from counterpoise.data.sources.labelled import LabelledFile, SpssFile, StataFile
 from counterpoise.data.sources.listing import list_files
 from counterpoise.data.sources.parquet import ParquetSource
-from counterpoise.data.sources.whole_file import (
-    FeatherFile,
-    LabelledFile,
-    SpssFile,
-    StataFile,
-    WholeFileSource,
-)
+from counterpoise.data.sources.whole_file import FeatherFile, WholeFileSource
 from counterpoise.data.sources.workbook import Worksheet
 from counterpoise.errors import InputError
 from counterpoise.files import absolute
@@ -56,7 +51,10 @@ _UNREAD = {
     for suffix in suffixes.split()
 }
 _SHEET = re.compile(rf"(.+(?:{'|'.join(map(re.escape, _WORKBOOKS))}))#(.+)", re.IGNORECASE)
-_AMOUNTS = ("outcomes", "metrics", "sample_weight", "frequency_weight", "base_weight", "time")
+_AMOUNTS = (  # the settings whose columns must be numbers, whatever labels those have
+    "outcomes", "metrics", "denominator", "policy_derivative", "time", "adopted",
+    "sample_weight", "frequency_weight", "base_weight", "weight",
+)  # fmt: skip
 
 
 def open_files(location: str, settings: RunSettings) -> Source:
@@ -124,9 +122,15 @@ def _with_roles(content: LabelledFile, settings: RunSettings) -> LabelledFile:
 
 
 def _given(settings: RunSettings, *names: str) -> list[str]:
-    """The items of those of these settings that the study has."""
-    values = [value for name in names if (value := getattr(settings, name, None))]
-    return [item for value in values for item in ([value] if isinstance(value, str) else value)]
+    """The text items of those of these settings that the study has. A number names no column."""
+    items: list[str] = []
+    for name in names:
+        value = getattr(settings, name, None)
+        if isinstance(value, str):
+            items.append(value)
+        elif isinstance(value, Sequence):
+            items += value
+    return items
 
 
 def _suffix(location: str) -> str:

@@ -38,7 +38,7 @@ SPELLINGS = [*_TYPES][:-1] + [day + time for day in _DAYS for time in _TIMES]
 # What programs write for a null. In a column of text these are values: NA is also Namibia.
 _NULLS = pa.array(["NA", "NaN", "nan", "NULL", "null", "#N/A", r"\N"])
 # Leading zeros, hexadecimal digits and more digits than a float holds mark a code, not an amount.
-_CODE = r"^(0[0-9xX]|[0-9]{17,}$)"
+_CODE = r"^(0[0-9xX]|[-+]?[0-9]{17,}$)"
 _SPACES = " '\u00a0\u202f\u2019"
 
 
