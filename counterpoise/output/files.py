@@ -28,6 +28,7 @@ from counterpoise.results import FORMAT, Findings
 from counterpoise.scan.threads import cores
 
 REPORT = "report.html"
+_IN_EVERY_SUMMARY = {"format", "study", "estimates", "tables", "weights", "run_id"}
 
 
 def render(findings: Findings, run_date: str | None = None) -> dict[str, bytes]:
@@ -88,9 +89,10 @@ def read_summary(folder: str) -> dict[str, Any]:
         raise InputError(f"{folder} holds no result of a study: it has no {SUMMARY}.") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no result: {error}") from None
-    if not isinstance(summary, dict) or summary.get("format") != FORMAT:
+    is_ours = isinstance(summary, dict) and summary.keys() >= _IN_EVERY_SUMMARY
+    if not is_ours or summary["format"] != FORMAT:
         raise InputError(f"{folder}/{SUMMARY} is not a result in format {FORMAT}.")
-    return summary
+    return dict(summary)
 
 
 def read_findings(folder: str) -> Findings:

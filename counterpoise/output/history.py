@@ -12,8 +12,8 @@ from pyarrow import fs
 from counterpoise.errors import InputError
 from counterpoise.files import REQUESTS_AT_ONCE, absolute, exists, locate, read_bytes, write_bytes
 from counterpoise.output.files import SUMMARY, read_summary
+from counterpoise.output.input_shape import arm_rows
 from counterpoise.output.ownership import digest
-from counterpoise.output.previous import arm_rows
 from counterpoise.output.tables import estimates_table, write_csv
 from counterpoise.report.history import History, Night, history_page
 

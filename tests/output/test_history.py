@@ -85,8 +85,9 @@ def test_released_results_are_dated_by_their_folders_and_may_be_weekly(tmp_path,
     assert len(pd.read_csv(tmp_path / "history.csv")) == 3 * len(records) + 1
 
 
-def test_a_torn_result_is_a_missing_date_and_is_named(root):
-    (root / "2026/01/31/summary.json").write_text("{")
+@pytest.mark.parametrize("content", ["{", '{"format": 1}'])
+def test_a_torn_or_foreign_summary_is_a_missing_date_and_is_named(root, content):
+    (root / "2026/01/31/summary.json").write_text(content)
     done = command("history", root)
     assert "Missing: 2026-01-31 to 2026-02-02." in done.stdout
     assert "2026/01/31" in done.stderr

@@ -95,6 +95,22 @@ def test_nulls_count_whatever_they_are_taken_to_mean(previous, missing):
         cp.patt(BROKEN["nulls"][0], **previous, missing=missing)
 
 
+@pytest.mark.parametrize(
+    ("column", "name", "night", "sign"),
+    [
+        ("b", "b>=0", "nulls", "is null"),
+        ("kind", "kind=", "null levels", "is null"),
+        ("c", "age<=18", "two", "is constant"),
+    ],
+)
+def test_a_column_with_an_equals_sign_in_its_name_is_watched(tmp_path, column, name, night, sign):
+    settings = SETTINGS | {"covariates": [name], "quantiles": [0.5]}
+    cp.patt(BEFORE.rename(columns={column: name}), **settings, output=tmp_path)
+    cp.patt(TONIGHT.rename(columns={column: name}), **settings, previous=tmp_path)
+    with pytest.raises(cp.GateError, match=f"'{name}' {sign}"):
+        cp.patt(BROKEN[night][0].rename(columns={column: name}), **settings, previous=tmp_path)
+
+
 @pytest.mark.parametrize("way", [{"fill_outcomes": "y=0"}, {"drop_missing": True}])
 def test_null_outcomes_count_too(previous, way):
     with pytest.raises(cp.GateError, match="'y' is null"):
