@@ -20,7 +20,10 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Estimand:
-    """Arms are numbered as in `names`, and every array of means has a line for each of those."""
+    """A target population, the arms that are weighted to it, and the contrasts of their means.
+
+    Arms are numbered as in `names`, and every array of means has a line for each of those.
+    """
 
     fitted: tuple[int, ...]  # the arms that get weights
     population: tuple[int, ...]  # the arms whose rows the effect is an average over

@@ -1,1 +1,1 @@
-"""Judging the methods: side by side on one table, and over repeated simulations."""
+"""Judging methods by simulation (`simulate`, `evaluate`), and launches by rehearsal (`power`)."""

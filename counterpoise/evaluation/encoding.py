@@ -64,7 +64,10 @@ class _CategoryCode:
 
 
 class Encoder:
-    """Each covariate in `interact` also multiplies every other one, each pair once."""
+    """Turns covariates into `width` features, standardised as they were in the training rows.
+
+    Each covariate in `interact` also multiplies every other one, each pair once.
+    """
 
     def __init__(self, training: pa.Table, roles: Roles, interact: Sequence[str] = ()) -> None:
         self._columns: list[_NumberCode | _CategoryCode] = [
@@ -104,8 +107,8 @@ class Encoder:
 
 def interacting(roles: Roles, interact: Sequence[str]) -> list[str]:
     names = Lookup(roles.schema.names).columns(interact, "interact")
-    for name in set(names) - {term.name for term in roles.terms}:
-        raise InputError(f"--interact names {name!r}, which is not among the covariates.")
+    if others := sorted(set(names) - {term.name for term in roles.terms}):
+        raise InputError(f"--interact names {others[0]!r}, which is not among the covariates.")
     return names
 
 

@@ -29,7 +29,11 @@ _TABLES = ("scores", "weights", "lifts", "fits")
 
 @dataclass(repr=False)
 class Evaluation:
-    """`scores` and `weights` summarise; `lifts` and `fits` have every repetition."""
+    """The methods' bias, spread and coverage over repeated simulations whose true lift is 0.
+
+    `scores` has a row for each specification, size, method and outcome, and `weights` one for each
+    of the first three. `lifts` and `fits` have the same for every repetition. Lifts are shares.
+    """
 
     design: dict[str, Any]  # the content of evaluation.json
     repetitions: int
@@ -56,7 +60,8 @@ def run_evaluation(data: Any, settings: EvaluateSettings) -> Evaluation:
     folder = None if settings.output is None else Folder(absolute(settings.output))
     done = {} if folder is None else _resume(folder, design, settings)
     missing = [number for number in range(1, settings.repetitions + 1) if number not in done]
-    pool, last = Pool(population, settings) if missing else None, 0.0
+    pool = Pool(population, settings) if missing else None
+    last = 0.0  # seconds that the latest repetition took
     for number in missing:
         now = time.monotonic()
         if done and settings.minutes and now + last > began + 60 * settings.minutes:

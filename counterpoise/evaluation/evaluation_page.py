@@ -28,9 +28,9 @@ def evaluation_page(
     figures: dict[str, Figure] = {}
     sections: dict[str, dict[str, list[tuple[str, str]]]] = {}
     for heading, (along, fixed, value) in views.items():
-        own_scores, own_weights = scores[scores[fixed] == value], weights[weights[fixed] == value]
+        view_scores, view_weights = scores[scores[fixed] == value], weights[weights[fixed] == value]
         sections[heading] = {}
-        for title, panels in _panels(own_scores, own_weights, settings).items():
+        for title, panels in _panels(view_scores, view_weights, settings).items():
             for label, table, name, measure in panels:
                 if table[name].notna().any():
                     key = f"figure-{len(figures)}"
@@ -76,7 +76,8 @@ def _panels(
         ]
         for name, measure in of_lift.items()
     }
-    twins = [m for m in settings["methods"] if m != weighting_of(m) in settings["methods"]]
+    methods = settings["methods"]  # a doubly robust one has the weights of its twin
+    twins = [m for m in methods if m != weighting_of(m) and weighting_of(m) in methods]
     distinct = weights[~weights["method"].isin(twins)]
     for title, measures in (("Balance", BALANCE), ("Weight stability", STABILITY)):
         panels[title] = [(m.label, distinct, name, m) for name, m in measures.items()]

@@ -1,4 +1,4 @@
-"""The output folder of a simulation or an evaluation. A marker file says that it is one's own."""
+"""The output folder of `simulate`, `evaluate` or `power`, which a marker file shows is theirs."""
 
 import json
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _MARKS = {"settings", "input", "version"}
 
 @dataclass
 class Folder:
-    """The output folder of a simulation or an evaluation."""
+    """A folder, on a disk or in a bucket, that is empty or holds one command's files."""
 
     location: str
 

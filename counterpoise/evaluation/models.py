@@ -28,7 +28,7 @@ _RIDGE = 1.0  # on standardised features, one row's worth: it only settles colli
 
 @dataclass
 class Truth:
-    """What the models say of some rows."""
+    """The true propensities and expected outcomes of n simulated rows, for k outcomes."""
 
     propensity: Array  # (n,)
     expected: Array  # (n, k)

@@ -58,7 +58,7 @@ class Population(ABC):
 
 
 def open_population(data: Any, settings: WorldSettings) -> Population:
-    return BuiltIn(settings) if data is None else OwnTable(data, settings)
+    return BuiltIn(settings) if data is None else UserTable(data, settings)
 
 
 class BuiltIn(Population):
@@ -89,7 +89,7 @@ class BuiltIn(Population):
         return pa.table({n: c.astype(np.int32) if c.dtype == np.int64 else c for n, c in columns})
 
 
-class OwnTable(Population):
+class UserTable(Population):
     """A user's table as the population."""
 
     def __init__(self, data: Any, settings: WorldSettings) -> None:

@@ -51,10 +51,11 @@ class Pool:
         self.table = pa.concat_tables(population.held_out(rows)).select(population.covariates)
         self.truths = {name: own.truth(self.table) for name, own in models.items()}
         for truth in self.truths.values():
-            for at in np.flatnonzero(truth.propensity @ truth.expected <= 0):
+            if len(without_lift := np.flatnonzero(truth.propensity @ truth.expected <= 0)):
+                outcome = population.roles.outcomes[without_lift[0]]
                 raise InputError(
-                    f"The outcome {population.roles.outcomes[at]!r} has no positive mean among the "
-                    "treated, so it has no lift to evaluate. Shift it, or leave it out."
+                    f"The outcome {outcome!r} has no positive mean among the treated, so it has no "
+                    "lift to evaluate. Shift it, or leave it out."
                 )
 
     def repeat(self, repetition: int) -> Iterator[Record]:

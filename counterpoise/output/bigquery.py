@@ -5,8 +5,6 @@ date's rows in each, so a reader sees one whole run, and doing it all again does
 BigQuery cancels one of two transactions on a table, even for different dates, so it is repeated.
 """
 
-import json
-import re
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -19,28 +17,32 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from counterpoise.data.columns import is_text, value_type
-from counterpoise.data.sources.bigquery_client import SCHEME, Connection, optional, quoted, reported
+from counterpoise.data.sources.bigquery_client import (
+    SCHEME,
+    Connection,
+    best_effort,
+    identifier,
+    reported,
+)
 from counterpoise.errors import InputError
 from counterpoise.files import is_local, read_parquet, writing
+from counterpoise.output.bigquery_schema import (
+    STAMPS,
+    Types,
+    bigquery_type,
+    check_names,
+    loadable_type,
+    schema_fields,
+    with_stable_types,
+)
 from counterpoise.output.ownership import weight_parts, weights_suffix
 from counterpoise.output.tables import estimates_table
 from counterpoise.results import Findings
 from counterpoise.settings.running import RunSettings
 
 _TABLES = ("weights", "estimates", "balance", "curve")
-_STAMPS = {"run_date": "DATE", "run_id": "STRING"}
-_COLUMN = re.compile(r"[\w \-&%=+:'<>#|]{1,300}")  # what BigQuery allows
-_RESERVED = re.compile(
-    "_TABLE_|_FILE_|_PARTITION|_ROW_TIMESTAMP|__ROOT__|_COLIDENTIFIER|_CHANGE_SEQUENCE_NUMBER|"
-    "_CHANGE_TYPE|_CHANGE_TIMESTAMP",
-    re.IGNORECASE,
-)
-_LABELS = ("group", "arm")
 _SPELLINGS = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 _KEPT_FOR = timedelta(hours=12)
-
-_Types = dict[str, str]  # by column
 
 
 @dataclass
@@ -60,34 +62,28 @@ class Dataset:
         dataset = cls(connection, f"{project or connection.project}.{name}", day)
         beside = [f"weight_{method}" for method in getattr(settings, "methods", ())]
         for key in filter(None, (getattr(settings, role, None) for role in ("id", "unit"))):
-            _check_names([*(beside or ["weight"]), "treated", "arm", key])
+            check_names([*(beside or ["weight"]), "treated", "arm", key])
         with reported(f"--output-dataset {dataset.name} cannot be used"):
             connection.client.get_dataset(dataset.name, retry=connection.retry)
             present = [table for table in _TABLES if dataset._columns(table)]
-            if not (settings.run_date or settings.overwrite) and any(
-                map(dataset._has_day, present)
-            ):
+            may_replace = settings.run_date or settings.overwrite
+            if not may_replace and any(map(dataset._has_day, present)):
                 raise InputError(
                     f"{dataset.name} already has a run for today, {day}. Pass --overwrite or "
                     "--run-date to replace it."
                 )
             with ExitStack() as drafts:  # nothing short of doing it shows that tables may be made
-                dataset._draft(drafts, _STAMPS)
+                dataset._draft(drafts, STAMPS)
             for table in present:
                 connection.dry_run(f"{dataset._delete(table)} AND FALSE")
         return dataset
 
     def write(self, run: str, findings: Findings, weights: str) -> None:
-        """`weights` is their folder."""
+        """Replace the date's rows with this run's. `weights` is the folder of its parts."""
         small = {"estimates": estimates_table(findings.summary)}
         small |= {name: table for name, table in findings.tables.items() if name in _TABLES}
         with reported(f"{self.name} cannot be written"), ExitStack() as drafts:
-            loaded = {
-                name: self._load(
-                    drafts, table.schema, partial(self._upload, partial(list, [table]))
-                )
-                for name, table in ((name, _with_stable_types(t)) for name, t in small.items())
-            }
+            loaded = {name: self._load_small(drafts, table) for name, table in small.items()}
             if parts := [f"{weights}/{n}" for n in weight_parts(weights, run)]:
                 loaded["weights"] = self._load_weights(
                     drafts, f"{weights}/part-*{weights_suffix(run)}", parts
@@ -98,11 +94,11 @@ class Dataset:
                 if self._prepare(table, loaded[table][1] if table in loaded else None)
             ]
             for table, (draft, types) in loaded.items():
-                columns = ", ".join(map(quoted, types))
+                columns = ", ".join(map(identifier, types))
                 statements.append(
-                    f"INSERT INTO {self._quoted(table)} (run_date, run_id, {columns}) "
+                    f"INSERT INTO {self._identifier(table)} (run_date, run_id, {columns}) "
                     f"SELECT {self._date}, '{bytes.fromhex(run).hex()}', {columns} "
-                    f"FROM {quoted(draft)}"
+                    f"FROM {identifier(draft)}"
                 )
             self.connection.query(
                 ";\n".join(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])
@@ -112,17 +108,17 @@ class Dataset:
     def _date(self) -> str:
         return f"DATE '{date.fromisoformat(self.day)}'"
 
-    def _quoted(self, table: str) -> str:
-        return quoted(f"{self.name}.{table}")
+    def _identifier(self, table: str) -> str:
+        return identifier(f"{self.name}.{table}")
 
     def _delete(self, table: str) -> str:
-        return f"DELETE FROM {self._quoted(table)} WHERE run_date = {self._date}"
+        return f"DELETE FROM {self._identifier(table)} WHERE run_date = {self._date}"
 
     def _has_day(self, table: str) -> bool:
-        select = f"SELECT 1 AS found FROM {self._quoted(table)} WHERE run_date = {self._date}"
+        select = f"SELECT 1 AS found FROM {self._identifier(table)} WHERE run_date = {self._date}"
         return bool(self.connection.query(f"{select} LIMIT 1"))
 
-    def _columns(self, table: str) -> _Types:
+    def _columns(self, table: str) -> Types:
         """Those of one of our tables, or none if it does not exist."""
         from google.api_core.exceptions import NotFound
 
@@ -131,14 +127,14 @@ class Dataset:
         except NotFound:
             return {}
         types = {f.name.lower(): _SPELLINGS.get(f.field_type, f.field_type) for f in found.schema}
-        if not _STAMPS.items() <= types.items():
+        if not STAMPS.items() <= types.items():
             raise InputError(
                 f"{self.name}.{table} is not a table of results: it lacks run_date or run_id. "
                 "Choose another --output-dataset."
             )
         return types
 
-    def _prepare(self, table: str, types: _Types | None) -> bool:
+    def _prepare(self, table: str, types: Types | None) -> bool:
         """Make the table able to hold these columns, and say whether it exists."""
         from google.cloud.bigquery import Table, TimePartitioning
 
@@ -146,7 +142,7 @@ class Dataset:
         if types is None:
             return bool(known)
         if not known:
-            new = Table(f"{self.name}.{table}", _fields(_STAMPS | types))
+            new = Table(f"{self.name}.{table}", schema_fields(STAMPS | types))
             new.time_partitioning = TimePartitioning(field="run_date")
             self.connection.client.create_table(new, exists_ok=True, retry=self.connection.retry)
             known = self._columns(table)  # another date's run may have made it first
@@ -159,43 +155,47 @@ class Dataset:
                 )
         for name, kind in types.items():
             if name.lower() not in known:
-                change = f"ADD COLUMN IF NOT EXISTS {quoted(name)} {kind}"
-                self.connection.query(f"ALTER TABLE {self._quoted(table)} {change}")
+                change = f"ADD COLUMN IF NOT EXISTS {identifier(name)} {kind}"
+                self.connection.query(f"ALTER TABLE {self._identifier(table)} {change}")
         return True
 
-    def _draft(self, drafts: ExitStack, types: _Types) -> str:
+    def _draft(self, drafts: ExitStack, types: Types) -> str:
         from google.cloud.bigquery import Table
 
-        draft = Table(name := f"{self.name}._counterpoise_{uuid4().hex}", _fields(types))
+        draft = Table(name := f"{self.name}._counterpoise_{uuid4().hex}", schema_fields(types))
         draft.expires = datetime.now(UTC) + _KEPT_FOR
         self.connection.client.create_table(draft, exists_ok=True, retry=self.connection.retry)
         drafts.callback(self._drop, name)
         return name
 
     def _drop(self, table: str) -> None:
-        with optional(f"The temporary table {table} cannot be removed"):
+        with best_effort(f"The temporary table {table} cannot be removed"):
             self.connection.client.delete_table(table, self.connection.retry, not_found_ok=True)
 
     def _load(
         self, drafts: ExitStack, schema: pa.Schema, start: Callable[[str, Any], Any]
-    ) -> tuple[str, _Types]:
+    ) -> tuple[str, Types]:
         from google.cloud.bigquery import LoadJobConfig
 
-        _check_names(schema.names)
-        types = {field.name: _bigquery_type(field) for field in schema}
+        check_names(schema.names)
+        types = {field.name: bigquery_type(field) for field in schema}
         name = self._draft(drafts, types)
         config = LoadJobConfig(
-            source_format="PARQUET", schema=_fields(types), write_disposition="WRITE_TRUNCATE"
+            source_format="PARQUET", schema=schema_fields(types), write_disposition="WRITE_TRUNCATE"
         )
-        self.connection.patiently(lambda: start(name, config).result(retry=self.connection.retry))
+        self.connection.with_retries(
+            lambda: start(name, config).result(retry=self.connection.retry)
+        )
         return name, types
 
-    def _load_weights(
-        self, drafts: ExitStack, pattern: str, parts: list[str]
-    ) -> tuple[str, _Types]:
+    def _load_small(self, drafts: ExitStack, table: pa.Table) -> tuple[str, Types]:
+        stable = with_stable_types(table)
+        return self._load(drafts, stable.schema, partial(self._upload, lambda: [stable]))
+
+    def _load_weights(self, drafts: ExitStack, pattern: str, parts: list[str]) -> tuple[str, Types]:
         """From a bucket BigQuery fetches the files itself, unless a column must change its type."""
         stored = read_parquet(parts[0]).schema
-        schema = pa.schema([(field.name, _loadable(field, parts)) for field in stored])
+        schema = pa.schema([(field.name, loadable_type(field, parts)) for field in stored])
 
         def load_stored(table: str, config: Any) -> Any:
             client, retry = self.connection.client, self.connection.retry
@@ -217,65 +217,3 @@ class Dataset:
             return self.connection.client.load_table_from_file(
                 file, table, rewind=True, num_retries=0, job_config=config
             )
-
-
-def _loadable(field: pa.Field, parts: list[str]) -> pa.DataType:
-    """A type that BigQuery loads, and that keeps every key as distinct as it was."""
-    kind = value_type(field.type)
-    if kind == pa.uint64():
-        return pa.decimal128(20)
-    if pa.types.is_timestamp(kind) and kind.unit == "ns":
-        counts = (read_parquet(part)[field.name].cast(pa.int64()).to_numpy() for part in parts)
-        exact = not any((nanoseconds % 1000).any() for nanoseconds in counts)
-        return pa.timestamp("us", kind.tz) if exact else pa.string()
-    if pa.types.is_duration(kind):
-        return pa.int64()
-    return pa.string() if field.name == "arm" or pa.types.is_time(kind) else field.type
-
-
-def _with_stable_types(table: pa.Table) -> pa.Table:
-    """A label is text whatever its column holds, as is a list. A column of nulls has no type."""
-    columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_nested(column.type):
-            columns[name] = pa.array(map(json.dumps, column.to_pylist()), pa.string())
-        elif name not in _STAMPS and not pa.types.is_null(column.type):
-            columns[name] = column.cast(pa.string()) if name in _LABELS else column
-    return pa.table(columns)
-
-
-def _check_names(columns: Iterable[str]) -> None:
-    taken = set(_STAMPS)
-    for name in columns:
-        if name.lower() in taken:
-            why = f"to BigQuery it is the same as our column {name.lower()!r}"
-        elif _RESERVED.match(name) or not _COLUMN.fullmatch(name):
-            why = "BigQuery does not allow it"
-        else:
-            taken.add(name.lower())
-            continue
-        raise InputError(f"--output-dataset cannot have a column named {name!r}: {why}. Rename it.")
-
-
-def _fields(types: _Types) -> list[Any]:
-    from google.cloud.bigquery import SchemaField
-
-    return [SchemaField(name, kind) for name, kind in types.items()]
-
-
-def _bigquery_type(field: pa.Field) -> str:
-    kind, types = value_type(field.type), pa.types
-    if is_text(kind) or types.is_fixed_size_binary(kind):
-        return "BYTES" if "binary" in str(kind) else "STRING"
-    if types.is_decimal(kind):
-        return "NUMERIC" if kind.scale <= 9 and kind.precision - kind.scale <= 29 else "BIGNUMERIC"
-    for name, matches in {
-        "INT64": types.is_integer,
-        "FLOAT64": types.is_floating,
-        "BOOL": types.is_boolean,
-        "DATE": types.is_date,
-        "TIMESTAMP": types.is_timestamp,
-    }.items():
-        if matches(kind):
-            return name
-    raise InputError(f"--output-dataset cannot hold column {field.name!r}, which is {kind}.")

@@ -85,16 +85,18 @@ def remove_orphans(staging: str) -> None:
     """Remove the staged rows that no run can resume from, because their claim is gone."""
     for name in _children(staging):
         if name.startswith(_STAGING) and (run := run_id(name.removeprefix(_STAGING))):
-            with suppress(
-                OSError, CounterpoiseError
-            ):  # they, or their output, may be another user's
-                owner = read_record(f"{staging}/{name}/{_OWNER}")
-                if isinstance(output := owner.get("output"), str) and owner.get("host") == _host(
-                    output
-                ):
-                    claim = Claim.read(output)
-                    if claim is None or claim.run != run:
-                        remove_tree(f"{staging}/{name}")
+            with suppress(OSError, CounterpoiseError):  # they may be another user's
+                if _is_orphan(f"{staging}/{name}", run):
+                    remove_tree(f"{staging}/{name}")
+
+
+def _is_orphan(rows: str, run: str) -> bool:
+    owner = read_record(f"{rows}/{_OWNER}")
+    output = owner.get("output")
+    if not isinstance(output, str) or owner.get("host") != _host(output):
+        return False
+    claim = Claim.read(output)
+    return claim is None or claim.run != run
 
 
 def _host(output: str) -> str | None:

@@ -54,7 +54,7 @@ def rebuild_report(folder: str) -> str:
     folder = absolute(folder)
     findings, location = read_findings(folder), f"{folder}/{REPORT}"
     page, summary = page_of(findings).encode(), read_summary(folder)
-    ours = read_bytes(location) == page or REPORT in Published.read(folder).own_files()
+    ours = read_bytes(location) == page or REPORT in Published.read(folder).unchanged_files()
     if exists(location) and not ours:
         raise InputError(
             f"{location} was changed after it was written, so it is kept. Move it away first."

@@ -108,7 +108,7 @@ def _result_folders(root: str, pool: ThreadPoolExecutor) -> list[str]:
 
 
 def _night(root: str, folder: str) -> Night | str:
-    """Or why the folder is passed over."""
+    """The folder's result with its date, or why the folder is passed over."""
     try:
         summary: dict[str, Any] = read_summary(f"{root}/{folder}")
     except InputError as error:

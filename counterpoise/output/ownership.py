@@ -60,7 +60,7 @@ class Published:
             return cls(folder)
         return cls(folder, run, {k: v for k, v in digests.items() if FILE_NAME.fullmatch(k)})
 
-    def own_files(self) -> set[str]:
+    def unchanged_files(self) -> set[str]:
         """Those still as they were written."""
         own = {
             name
@@ -76,7 +76,7 @@ class Published:
             raise InputError(
                 f"{self.folder} already holds a result. Pass --overwrite to replace it."
             )
-        own = self.own_files()
+        own = self.unchanged_files()
         for name in sorted(set(names) - own):
             if exists(f"{self.folder}/{name}"):
                 why = "was changed after it was written" if name in self.digests else "is not ours"

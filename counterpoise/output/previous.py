@@ -49,7 +49,7 @@ def previous_result(settings: RunSettings) -> "PreviousResult | None":
 
 @dataclass
 class PreviousResult(Gate):
-    """Passes findings whose input has drifted from this result's, and not those where it broke."""
+    """The check against an earlier result: the input may have drifted since, but not broken."""
 
     folder: str
     before: InputShape

@@ -47,7 +47,10 @@ class JobLostError(CounterpoiseError, RuntimeError):
 
 @dataclass
 class Run:
-    """Every step may be repeated, by a retry or after a kill, and on any machine."""
+    """One run of a study in its output folder, from its claim to its publication.
+
+    Every step may be repeated, by a retry or after a kill, and on any machine.
+    """
 
     output: str
     claim: Claim

@@ -16,7 +16,10 @@ from counterpoise.scan.store import MemoryStore
 
 
 class Result:
-    """`summary` is the content of summary.json. The other attributes are made on first use."""
+    """A study's estimates, balance, weights and report.
+
+    `summary` is the content of summary.json. The other attributes are made on first use.
+    """
 
     def __init__(
         self, findings: Findings, weights: Callable[[], pa.Table], index: pd.Index | None = None
@@ -68,11 +71,8 @@ class Result:
         table = self.weights_table
         index = pd.Index(table.iloc[:, 0]) if self._index is None else self._index
         if "weight" not in table:
-            return (
-                table.iloc[:, 2:]
-                .rename(columns=lambda c: c.removeprefix("weight_"))
-                .set_axis(index)
-            )
+            by_method = table.iloc[:, 2:].rename(columns=lambda name: name.removeprefix("weight_"))
+            return by_method.set_axis(index)
         return pd.Series(table["weight"].to_numpy(), index, name="weight")
 
     @cached_property

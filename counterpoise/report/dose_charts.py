@@ -64,8 +64,10 @@ def _trace(rows: list[Record], key: str) -> dict[str, Any]:
 
 
 def group_slopes(reading: ReportData) -> list[Chart]:
+    if not reading.settings.get("by"):
+        return []
     charts = []
-    for whole in reading.headlines[:_MOST_OUTCOMES] if reading.settings.get("by") else ():
+    for whole in reading.headlines[:_MOST_OUTCOMES]:
         outcome = whole["outcome"]
         records = [r for r in reading.summary["estimates"] if r["outcome"] == outcome]
         rows = [

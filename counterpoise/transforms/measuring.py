@@ -93,7 +93,10 @@ class _MeasureFn(beam.DoFn):
 
 
 class MeasureLanes(_MeasureFn):
-    """Lane i is every `LANES`th task from the ith. A bundle's branch is that of its last lane."""
+    """Measures lanes of a scan's tasks: lane i is every `LANES`th task from the ith.
+
+    A bundle's branch is that of its last lane.
+    """
 
     def process(self, group: Any) -> Iterator[Any]:
         lane, items = group
@@ -109,7 +112,7 @@ class MeasureLanes(_MeasureFn):
 
 
 class MeasureBatches(_MeasureFn):
-    """Batches have no numbers, so a bundle's branch is drawn at random."""
+    """Measures `Batch`es for a first scan. They have no numbers, so the branch is random."""
 
     def process(self, batch: Any, state: Any) -> None:
         if not self.scans:

@@ -104,9 +104,10 @@ def _next_lanes(combined: Any, shelf: Shelf, inline: bool) -> Iterator[Any]:
 
 def _last_state(combined: Any, shelf: Shelf, inline: bool) -> Iterator[bytes]:
     receipts = _whole(combined)
-    yield (
-        _advance(receipts, shelf, inline)[1] if receipts.owed else shelf.encoded(receipts.states[0])
-    )
+    if receipts.owed:
+        yield _advance(receipts, shelf, inline)[1]
+    else:
+        yield shelf.encoded(receipts.states[0])
 
 
 def _lanes(scan: Scan | None, state: bytes, shelf: Shelf) -> Iterator[tuple[int, Any]]:

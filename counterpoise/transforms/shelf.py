@@ -20,7 +20,7 @@ _FETCHED_AT_ONCE = 8
 
 @dataclass
 class Shelf:
-    """Where one transform's steps leave things for each other.
+    """A folder in the store, where one transform's steps leave states, scans and sums.
 
     Every name is new, so a retry never changes a file under a worker that is reading it.
     """

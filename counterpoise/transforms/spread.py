@@ -9,7 +9,7 @@ import apache_beam as beam
 class Spread(beam.PTransform):
     """From (number, task) pairs to tasks, regrouped so that each may go to a different worker.
 
-    `beam.Reshuffle` does the same with three times the steps, which a graph of many rounds feels.
+    `beam.Reshuffle` does the same with three times the steps.
     """
 
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:

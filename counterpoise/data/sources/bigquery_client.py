@@ -21,8 +21,14 @@ SCHEME = "bq://"
 _PATIENCE_SECONDS, _EMULATOR_PATIENCE_SECONDS = 120, 10
 _ATTEMPTS = 10  # at a job, with pauses that come to about four minutes
 # The reasons, in BigQuery's table of errors, whose remedy is to try again.
-_PASSING = {"backendError", "badGateway", "internalError", "rateLimitExceeded", "tableUnavailable"}
-_PASSING |= {"jobBackendError", "jobInternalError", "jobRateLimitExceeded"}
+_TRANSIENT = {
+    "backendError",
+    "badGateway",
+    "internalError",
+    "rateLimitExceeded",
+    "tableUnavailable",
+}
+_TRANSIENT |= {"jobBackendError", "jobInternalError", "jobRateLimitExceeded"}
 _CONFLICT = re.compile("due to concurrent update")  # it has no reason but invalidQuery
 
 _T = TypeVar("_T")
@@ -30,7 +36,10 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Connection:
-    """Plain data, so that it can go to a worker. With endpoints, no credentials are looked for."""
+    """Where BigQuery is reached and who pays, as plain data that can go to a worker.
+
+    With an emulator's endpoints, no credentials are looked for.
+    """
 
     project: str  # runs and pays for the jobs
     endpoint: str | None = None
@@ -66,10 +75,10 @@ class Connection:
         from google.api_core.retry import Retry
 
         seconds = _EMULATOR_PATIENCE_SECONDS if self.endpoint else _PATIENCE_SECONDS
-        return Retry(is_passing, self._first_pause, timeout=seconds)
+        return Retry(is_transient, self._first_pause, timeout=seconds)
 
-    def patiently(self, act: Callable[[], _T]) -> _T:
-        """Do something that is safe to repeat, until it ends in no failure that may pass.
+    def with_retries(self, act: Callable[[], _T]) -> _T:
+        """Do something that is safe to repeat, until it ends in no transient failure.
 
         That covers what `retry` cannot: a failed job, and a request whose first try took effect.
         """
@@ -81,7 +90,7 @@ class Connection:
             try:
                 return act()
             except Exception as error:
-                if not (is_passing(error) or isinstance(error, Conflict | PreconditionFailed)):
+                if not (is_transient(error) or isinstance(error, Conflict | PreconditionFailed)):
                     raise
             time.sleep(next(pauses))
         return act()
@@ -90,7 +99,7 @@ class Connection:
         """The rows of a statement that is safe to repeat."""
         options = {"retry": self.retry, "job_retry": None}
         start = functools.partial(self.client.query, statement, location=location, **options)
-        return self.patiently(lambda: list(start().result(**options)))
+        return self.with_retries(lambda: list(start().result(**options)))
 
     def dry_run(self, statement: str) -> Any:
         """BigQuery checks a statement and its access for free, and gives its columns and region."""
@@ -128,13 +137,13 @@ def _reader(connection: Connection) -> Any:
     return BigQueryReadClient(transport=transports.BigQueryReadGrpcTransport(channel=channel))
 
 
-def quoted(name: str) -> str:
+def identifier(name: str) -> str:
     """An identifier that is only ever a name, whatever characters it has."""
     escapes = {"\\": "\\\\", "`": "\\`", "\n": "\\n", "\r": "\\r"}
     return f"`{name.translate(str.maketrans(escapes))}`"
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether the same request may succeed later. A rate limit is a 403, and a conflict a 400."""
     from google.api_core import exceptions, retry
     from requests import Timeout
@@ -142,7 +151,7 @@ def is_passing(error: Exception) -> bool:
     late = exceptions.BadGateway | exceptions.GatewayTimeout | Timeout | ConnectionError
     if retry.if_transient_error(error) or isinstance(error, late):
         return True
-    return bool(_reasons(error) & _PASSING or _CONFLICT.search(str(error)))
+    return bool(_reasons(error) & _TRANSIENT or _CONFLICT.search(str(error)))
 
 
 def _reasons(error: Exception) -> set[Any]:
@@ -167,16 +176,15 @@ def reported(what: str) -> Iterator[None]:
         ) from None
     except (exceptions.BadRequest, exceptions.NotFound, exceptions.Forbidden) as error:
         reason = next((e.get("message") for e in error.errors if isinstance(e, dict)), None)
-        kind = (
-            ServiceError if is_passing(error) or "quotaExceeded" in _reasons(error) else InputError
-        )
+        temporary = is_transient(error) or "quotaExceeded" in _reasons(error)
+        kind = ServiceError if temporary else InputError
         raise kind(f"{what}: {reason or error.message}") from None
     except exceptions.GoogleAPIError as error:
         raise ServiceError(f"{what}: {error}") from None
 
 
 @contextmanager
-def optional(what: str) -> Iterator[None]:
+def best_effort(what: str) -> Iterator[None]:
     """For tidying up, which must not fail a study: what is left expires."""
     try:
         with reported(what):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from counterpoise.data.sources.bigquery_client import Connection, optional, quoted
+from counterpoise.data.sources.bigquery_client import Connection, best_effort, identifier
 from counterpoise.errors import InputError
 
 # Strings, quoted names and comments: a semicolon in one of these ends no statement.
@@ -55,7 +55,7 @@ class QueryRows:
 
         A recursive query must stay at the top level, where its first words show that it only reads.
         """
-        bare = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), query)
+        bare = _QUOTED.sub(lambda found: " " * len(found[0]), query)
         statement, _, rest = bare.partition(";")
         if rest.strip():
             raise InputError("--query must be one SELECT statement, not a script.")
@@ -68,7 +68,7 @@ class QueryRows:
 
         while True:
             without = (
-                f" EXCEPT ({', '.join(map(quoted, self.protected))})" if self.protected else ""
+                f" EXCEPT ({', '.join(map(identifier, self.protected))})" if self.protected else ""
             )
             try:
                 trial = self.connection.dry_run(self._select(f"*{without}"))
@@ -91,10 +91,12 @@ class QueryRows:
         for held, table in self._copies.items():
             if held.issuperset(columns):
                 return table
-        self.connection.patiently(self._create_dataset)
+        self.connection.with_retries(self._create_dataset)
         name = f"{self.dataset}.rows_{len(self._copies)}"
-        select = self._select(", ".join(map(quoted, columns)))
-        self.connection.query(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}", self.location)
+        select = self._select(", ".join(map(identifier, columns)))
+        self.connection.query(
+            f"CREATE OR REPLACE TABLE {identifier(name)} AS {select}", self.location
+        )
         table = self.connection.client.get_table(name, retry=self.connection.retry)
         self._copies[frozenset(self.types if self.whole else columns)] = table
         return table
@@ -105,11 +107,9 @@ class QueryRows:
     def _create_dataset(self) -> None:
         from google.cloud.bigquery import Dataset
 
-        client, retry, dataset = (
-            self.connection.client,
-            self.connection.retry,
-            Dataset(self.dataset),
-        )
+        client = self.connection.client
+        retry = self.connection.retry
+        dataset = Dataset(self.dataset)
         dataset.location = self.location
         dataset.default_table_expiration_ms = _KEPT_FOR // timedelta(milliseconds=1)
         dataset = client.create_dataset(dataset, exists_ok=True, retry=retry)
@@ -121,7 +121,7 @@ class QueryRows:
 
 
 def drop_dataset(connection: Connection, name: str) -> None:
-    with optional(f"The temporary dataset {name} cannot be removed"):
+    with best_effort(f"The temporary dataset {name} cannot be removed"):
         connection.client.delete_dataset(
             name, delete_contents=True, not_found_ok=True, retry=connection.retry
         )
@@ -133,9 +133,9 @@ def every_partition(table: Any) -> str:
     hive = external and external.hive_partitioning
     partitioning = table.time_partitioning or table.range_partitioning
     if hive and hive.require_partition_filter:
-        column = quoted(hive.to_api_repr()["fields"][0])
+        column = identifier(hive.to_api_repr()["fields"][0])
     elif partitioning and table.require_partition_filter:
-        column = quoted(partitioning.field) if partitioning.field else "_PARTITIONTIME"
+        column = identifier(partitioning.field) if partitioning.field else "_PARTITIONTIME"
     else:
         return ""
     return f"{column} IS NULL OR {column} IS NOT NULL"

@@ -99,12 +99,7 @@ class CsvSheet(Sheet):
         distinct, and either in quotes or counting from 1.
         """
         header, *body = rows or [[]]
-        if (
-            len(header) < 2
-            or not body
-            or not all(header)
-            or not any(row[-1:] != [""] for row in body)
-        ):
+        if len(header) < 2 or not all(header) or all(row[-1:] == [""] for row in body):
             return False
         if any(len(row) != len(header) + 1 for row in body):
             return False

@@ -35,7 +35,7 @@ def is_delta_table(location: str) -> bool:
 
 
 class DeltaSource(Source):
-    """The folder that holds `_delta_log`."""
+    """The live rows of the Delta Lake table whose `_delta_log` is in the folder `location`."""
 
     def __init__(self, location: str) -> None:
         self.location = location

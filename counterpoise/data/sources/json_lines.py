@@ -21,7 +21,7 @@ _ADVICE = 'It must have one object for each row, as from to_json(orient="records
 
 @dataclass
 class JsonGrid(Grid):
-    """Its columns are the keys of all of its objects. A key that an object lacks is null there."""
+    """A file of JSON objects, with a column for every key. One that an object lacks is null."""
 
     kind: ClassVar[str] = "json"
 

@@ -21,7 +21,7 @@ _CELLS_AT_ONCE = 1_000_000  # each is a Python object for a while
 
 @dataclass
 class Worksheet(Sheet):
-    """A cell with an error, or with a formula that was never calculated, is empty."""
+    """One sheet of a workbook. A cell with an error, or an uncalculated formula, is empty."""
 
     kind: ClassVar[str] = "workbook"
 

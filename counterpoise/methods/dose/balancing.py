@@ -16,26 +16,29 @@ from counterpoise.estimands.estimand import TREATED
 from counterpoise.methods import Failure, Measure, Plan
 from counterpoise.methods.calibration.goal import goal_of, varying
 from counterpoise.methods.dose.higher_powers import ReviewWeights, WeightReview
+from counterpoise.methods.dose.measures import DoseProbe, DoseTails, DoseWeighting
 from counterpoise.methods.dose.plan import DosePlan
 from counterpoise.methods.dose.terms import DoseTerms
-from counterpoise.methods.dose.weighting import DoseProbe, DoseTails, DoseWeighting
 from counterpoise.methods.masses import ArmMasses
+from counterpoise.methods.worst_features import worst_features
 from counterpoise.solvers import MAX_ROUNDS, RUNNING, SOLVED, HessianPolicy, Newton, Problem
 
 NEAR_MISS = 0.1  # the largest correlation that is left to the regression
 _UNCONSTRAINED = 1e100  # the slack of a feature that is only diagnosed
 _RIDGE = 1e-3  # on the products' duals, which makes any problem feasible
 _ADDED_RIDGE = 1e-2  # on those of added features, which may be out of reach by any amount
-_HOPELESS = 20.0  # below the floor of the objective, which their ridge can lower a little
+_DIVERGED = 20.0  # below the floor of the objective, which their ridge can lower a little
 _PASSES, _ROUNDS_OF_A_TRIAL = 2, 25
 _CLOSE = 1e-4  # an imbalance at which weights can be judged, so that a trial need wait no longer
 _LEAST_KEPT = 0.4  # of the effective rows, or a trial costs too much
-_NAMED = 8
 
 
 @dataclass
 class DoseBalancing:
-    """The solver for one set of terms after another. Each starts where the last one ended."""
+    """The fit of one group's weights, which make the dose uncorrelated with p features.
+
+    It solves for one set of P terms after another. Each starts where the last one ended.
+    """
 
     terms: DoseTerms
     masses: ArmMasses
@@ -56,14 +59,15 @@ class DoseBalancing:
         means, terms = plan.independent(group), plan.terms(group)
         allowed = np.append(0, tolerances(settings.tolerance, design)) * plan.units(group)
         requested = balanced & np.append(True, design.requested)
-        slack = np.where(balanced, [0 * allowed, allowed * requested], _UNCONSTRAINED).reshape(
-            1, -1
-        )
+        by_power = [np.zeros_like(allowed), allowed * requested]  # of the means and the products
+        slack = np.where(balanced, by_power, _UNCONSTRAINED).reshape(1, -1)
         # With a tolerance, the reference level's correlation no longer follows from the others'.
         free = np.append(means, means | (requested & (allowed > 0)))
         ridge, target = _ADDED_RIDGE * np.tile(balanced & ~requested, (1, 2)), np.eye(1, slack.size)
         problem = replace(goal.problem(), target=target, slack=slack, ridge=ridge, free=free)
-        higher = settings.refine == "auto" and len(terms.powers.names) > 2
+        passes = 0
+        if settings.refine == "auto" and len(terms.powers.names) > 2:
+            passes = _PASSES if plan.narrow else 1
         return cls(
             terms,
             goal.masses(),
@@ -71,7 +75,7 @@ class DoseBalancing:
             requested,
             plan.narrow,
             insists=settings.tolerance is not None,
-            passes=higher * (_PASSES if plan.narrow else 1),
+            passes=passes,
         )
 
     @property
@@ -125,11 +129,11 @@ class DoseBalancing:
         if "tails" in sums:
             self.solver.learn_tails(sums["tails"])
         self.solver.update(sums["probe"])
-        diverges = not self.relaxed and self.solver.value[0] < self.solver.problem.floor - _HOPELESS
+        diverges = not self.relaxed and self.solver.value[0] < self.solver.problem.floor - _DIVERGED
         if diverges or self.solver.status[0] not in (RUNNING, SOLVED):
-            self._retreat()
+            self._fall_back()
 
-    def _retreat(self) -> None:
+    def _fall_back(self) -> None:
         """From a trial to the weights before it, or from exact balance to a ridge."""
         if self.fallback is not None:
             (self.terms, self.solver), self.fallback, self.passes = self.fallback, None, 0
@@ -150,7 +154,7 @@ class DoseBalancing:
         if not self.effective_rows:
             self.effective_rows, self.dose_variance = effective_rows, review.dose_variance
         if self.fallback and effective_rows < _LEAST_KEPT * self.effective_rows:
-            self._retreat()
+            self._fall_back()
             return
         self.fallback, problem = None, self.solver.problem
         if self.relaxed and (self.insists or self.missed.max() > NEAR_MISS):
@@ -181,8 +185,7 @@ class DoseBalancing:
         if self.solver.status[0] != SOLVED:
             return Failure(["The weights did not converge."], ["cap extreme values", *remedies])
         missed, names = self.missed[1:], plan.design.names
-        worst = np.argsort(-missed)[: min(_NAMED, (missed >= 0.2 * missed.max()).sum())]
-        listing = ", ".join(f"{names[j]!r} ({missed[j]:.2g})" for j in worst)
+        listing = ", ".join(f"{names[j]!r} ({missed[j]:.2g})" for j in worst_features(missed))
         reason = (
             f"No weights make the dose {plan.roles.dose!r} uncorrelated with every feature, as "
             f"some kinds of row only ever get some doses. Out of reach are: {listing}."

@@ -46,7 +46,7 @@ class DoseHistogram:
 
 @dataclass
 class DoseDistribution:
-    """Of the rows that have any mass: the histogram counts them, and the moments weigh them."""
+    """The doses of the rows with any mass. The histogram counts rows; the moments weigh them."""
 
     histogram: DoseHistogram
     moments: Moments

@@ -7,8 +7,8 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.design.profile import or_one
 from counterpoise.data.kernel.expansion import spans_of
+from counterpoise.methods.dose.measures import DoseWeighting, PartsMeasure
 from counterpoise.methods.dose.terms import DoseRows, DoseTerms, standardised
-from counterpoise.methods.dose.weighting import DoseWeighting, PartsMeasure
 
 _NOTICED = 0.02  # the least correlation that is worth removing
 _FEWEST_TERMS, _MOST_TERMS, _TERM_CELLS = 16, 64, 6_000  # wide tables get fewer
@@ -17,7 +17,7 @@ _CELLS = 350_000
 
 @dataclass
 class PowerCorrelations:
-    """Of each power b with each feature z, under weights w that sum to 1."""
+    """The correlation of each power b with each feature z, under weights w that sum to 1."""
 
     means: Array  # (powers, p): sum w b z
     variances: Array  # (powers, p): sum (w b z)^2, which the means would have by chance
@@ -43,7 +43,7 @@ class PowerCorrelations:
 
 @dataclass
 class WeightReview:
-    """What some weights have cost, and if asked what they have left."""
+    """What some weights cost in effective rows and in spread of doses, and any correlations."""
 
     squares: float  # sum w^2
     dose_variance: float  # sum w d^2, of the standardised dose

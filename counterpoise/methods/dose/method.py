@@ -11,11 +11,11 @@ from counterpoise.estimands.estimand import TREATED
 from counterpoise.methods import Failure, Method, Plan, Refit, Work, WorkSums
 from counterpoise.methods.dose.balancing import DoseBalancing
 from counterpoise.methods.dose.bases import DoseBasis
+from counterpoise.methods.dose.measures import DoseWeighting, PartsMeasure
 from counterpoise.methods.dose.plan import DosePlan
 from counterpoise.methods.dose.refit import DoseRefit
 from counterpoise.methods.dose.response import Response, ResponseSums
 from counterpoise.methods.dose.terms import DoseRows
-from counterpoise.methods.dose.weighting import DoseWeighting, PartsMeasure
 from counterpoise.methods.dose.weights import DoseWeights, part_size
 from counterpoise.methods.replicates import Multipliers, Tally
 from counterpoise.solvers import solve_on
@@ -73,7 +73,10 @@ class MeasureResiduals(PartsMeasure):
 
 @dataclass
 class DoseMethod(Method):
-    """After the weights' own scans, one for the regressions and one for their errors."""
+    """One group's weights, slope and curve.
+
+    After the weights' own scans it takes one for the regressions and one for their errors.
+    """
 
     balancing: DoseBalancing
     bases: list[DoseBasis]  # the line, then any spline

@@ -12,7 +12,7 @@ from counterpoise.methods.calibration.goal import varying
 from counterpoise.methods.dose.bases import DoseBasis, LineBasis, SplineBasis
 from counterpoise.methods.dose.distribution import DoseDistribution
 from counterpoise.methods.dose.terms import DosePowers, DoseTerms
-from counterpoise.methods.propensity.shared_ground import without_reference_levels
+from counterpoise.methods.reference_levels import without_reference_levels
 
 _NARROW = 50  # features
 

@@ -13,8 +13,8 @@ from counterpoise.data.kernel import Rows
 from counterpoise.estimands.estimand import TREATED
 from counterpoise.methods import Measure, Refit, Work, WorkSums
 from counterpoise.methods.dose.distribution import doses_of
+from counterpoise.methods.dose.measures import DoseProbe, DoseWeighting, PartsMeasure
 from counterpoise.methods.dose.terms import DosePowers, DoseRows
-from counterpoise.methods.dose.weighting import DoseProbe, DoseWeighting, PartsMeasure
 from counterpoise.methods.dose.weights import DoseWeights, part_size
 from counterpoise.methods.doubly_robust.regression import WithOutcomes
 from counterpoise.methods.replicates import Multipliers, Tally, TallyMeasure
@@ -61,7 +61,7 @@ class TallyResponses(PartsMeasure):
 
 @dataclass
 class DoseRefit(Refit):
-    """One scan for the replicates' targets, the solver's scans, and one for the regressions."""
+    """A dose's bootstrap: a scan for the targets, the solver's, and one for the regressions."""
 
     fitted: DoseWeights
     solver: Newton  # the fit's own, until the targets are known
@@ -73,33 +73,26 @@ class DoseRefit(Refit):
 
     def work(self) -> Work:
         weighting = self.weighting
+        measure: Measure
         if weighting is None:
             measure = TallyPowers(self.fitted.weighting.terms.powers, self.multipliers)
             return {TREATED: {"powers": measure}}
         if len(self.solver.members):
-            return {
-                TREATED: {
-                    "probe": DoseProbe(self.solver.probe(), weighting.terms, weighting.masses)
-                }
-            }
+            measure = DoseProbe(self.solver.probe(), weighting.terms, weighting.masses)
+            return {TREATED: {"probe": measure}}
         if self.found is None:
-            return {
-                TREATED: {
-                    "responses": TallyResponses(
-                        self.fitted, replace(weighting, duals=self.solver.dual)
-                    )
-                }
-            }
+            measure = TallyResponses(self.fitted, replace(weighting, duals=self.solver.dual))
+            return {TREATED: {"responses": measure}}
         return {}
 
     def update(self, sums: WorkSums) -> None:
         ((name, own),) = sums[TREATED].items()
         if name == "powers":
-            self._aim(own.outcomes / own.mass[:, None])
+            self._start_solver(own.outcomes / own.mass[:, None])
         elif name == "probe":
             self.solver.update(own)
         else:
-            self._respond(own)
+            self._regress(own)
 
     @property
     def _features(self) -> Array:
@@ -107,7 +100,7 @@ class DoseRefit(Refit):
         assert self.tally.total is not None
         return np.asarray(self.tally.total / self.tally.total[:, :1])
 
-    def _aim(self, powers: Array) -> None:
+    def _start_solver(self, powers: Array) -> None:
         fit, problem, count = self.fitted.weighting, self.solver.problem, self.multipliers.count
         power, feature = fit.terms.pairs
         problem = replace(
@@ -129,7 +122,7 @@ class DoseRefit(Refit):
             fit, masses=replace(fit.masses, norm=norm, multipliers=self.multipliers)
         )
 
-    def _respond(self, sums: dict[int, Array]) -> None:
+    def _regress(self, sums: dict[int, Array]) -> None:
         alphas, solved = [], self.solver.status == SOLVED
         for i, response in enumerate(self.fitted.responses):
             own = np.where(solved[:, None, None], sums[i], 0)

@@ -53,7 +53,7 @@ class ResponseSums:
 
 @dataclass
 class AtRows:
-    """A regression's pieces at n rows."""
+    """A regression's basis, levers and residuals at n rows, for J functions and k outcomes."""
 
     basis: Array  # (J, n)
     levers: Array  # (J, n), 0 in rows that the basis does not cover
@@ -104,10 +104,8 @@ class Response:
     def at(self, rows: DoseRows, outcomes: Array) -> AtRows:
         size, doses = self.size, doses_of(rows.plain)
         values, lines = self.basis.at(doses), np.vstack([self.inverse[:size], self.coefficients])
-        fitted, covered = (
-            lines[:, :size] @ values + rows.index(lines[:, size:]),
-            self.basis.covers(doses),
-        )
+        fitted = lines[:, :size] @ values + rows.index(lines[:, size:])
+        covered = self.basis.covers(doses)
         return AtRows(values, fitted[:size] * covered, (outcomes - fitted[size:]) * covered)
 
     def residuals(self, rows: DoseRows, outcomes: Array) -> Array:

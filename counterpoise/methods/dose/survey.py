@@ -21,7 +21,7 @@ from counterpoise.solvers import solve_on
 
 @dataclass
 class SurveySums:
-    """Under the rows' shares s of the mass."""
+    """The normal equations of the dose and of the outcomes, under the rows' shares s of mass."""
 
     gram: Array  # (P, P)
     with_dose: Array  # (p,): sum s d z
@@ -71,7 +71,7 @@ class SurveyWeights(Weights):
 
 @dataclass
 class DoseSurvey(Method):
-    """One scan of one group."""
+    """One group's unweighted regressions, which take one scan."""
 
     measure: SurveyMeasure
     independent: Array  # (p,) bool
@@ -79,11 +79,9 @@ class DoseSurvey(Method):
 
     @classmethod
     def start(cls, plan: DosePlan, group: Group) -> "DoseSurvey":
-        totals, terms, basis = (
-            plan.sample(group).totals[TREATED],
-            plan.terms(group),
-            plan.bases(group)[-1],
-        )
+        totals = plan.sample(group).totals[TREATED]
+        terms = plan.terms(group)
+        basis = plan.bases(group)[-1]
         measure = SurveyMeasure(
             terms, basis, totals.mass, totals.outcomes / totals.mass, plan.narrow
         )

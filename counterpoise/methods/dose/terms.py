@@ -76,7 +76,10 @@ class PowerProducts(Measure):
 
 @dataclass
 class DoseTerms:
-    """Which terms there are. Feature 0 is the constant, and feature j + 1 the design's j."""
+    """The P products of a power of the dose and a feature that one group's weights balance.
+
+    Feature 0 is the constant, and feature j + 1 the design's j.
+    """
 
     scaler: Scaler
     powers: DosePowers
@@ -207,10 +210,8 @@ def standardised(rows: Rows, scaler: Scaler) -> Array:
 
 def _expanded(rows: Rows) -> Rows:
     """The same rows, staged with all their features as plain numbers."""
-    where, bare = (
-        compose(rows.where, np.arange(rows.size)),
-        replace(rows.staged, numbers=[], codes=[]),
-    )
+    where = compose(rows.where, np.arange(rows.size))
+    bare = replace(rows.staged, numbers=[], codes=[])
     assert not isinstance(where, slice)
     staged = bare.regrouped(where, [None], [0, rows.size])
     staged = replace(

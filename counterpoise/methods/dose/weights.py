@@ -11,9 +11,9 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.kernel import Rows
 from counterpoise.methods import Applied, Weights
+from counterpoise.methods.dose.measures import DoseWeighting
 from counterpoise.methods.dose.response import Response
 from counterpoise.methods.dose.terms import DoseRows
-from counterpoise.methods.dose.weighting import DoseWeighting
 
 SLOPE, SPLINE = 1, slice(2, None)  # among the coefficients
 _CELLS = 500_000  # of influences, held at once

@@ -66,11 +66,9 @@ class DoublyRobustWeights(Weights):
     corrections: dict[int, Correction]
 
     def __post_init__(self) -> None:
-        self.means, self.exact, self.relaxed = (
-            self.inner.means,
-            self.inner.exact,
-            self.inner.relaxed,
-        )
+        self.means = self.inner.means
+        self.exact = self.inner.exact
+        self.relaxed = self.inner.relaxed
 
     def apply(self, rows: Rows) -> Applied:
         own, masses = self.corrections.get(rows.arm), rows.masses
@@ -87,8 +85,9 @@ class DoublyRobustWeights(Weights):
 
     def indices(self, arm: int) -> dict[int | None, Array]:
         model, found = self.corrections[arm].model, self.inner.indices(arm)
-        for outcome, beta in enumerate(model.beta if found else ()):
-            found[outcome] = found[outcome] + beta[1:] / model.scaler.scale
+        if found:
+            for outcome, beta in enumerate(model.beta):
+                found[outcome] = found[outcome] + beta[1:] / model.scaler.scale
         return found
 
     def duals(self) -> list[dict[str, Any]]:
@@ -111,7 +110,10 @@ class WeightedTotal(Measure):
 
 @dataclass
 class DoublyRobust(Method):
-    """One scan for the regressions, the method's own scans, and one for the imbalance left."""
+    """Another method's fit of one group, corrected by each weighted arm's outcome model.
+
+    It takes a scan for the regressions, the method's own scans, and one for the imbalance left.
+    """
 
     inner: Method
     arms: Arms
@@ -199,7 +201,10 @@ class DoublyRobust(Method):
 
 @dataclass
 class DoublyRobustRefit(Refit):
-    """The weights are refitted. Beta takes one Newton step, with the sample's Gram matrix."""
+    """A doubly robust estimate's bootstrap.
+
+    The weights are refitted. Beta takes one Newton step, with the sample's Gram matrix.
+    """
 
     inner: Refit
     corrections: dict[int, Correction]

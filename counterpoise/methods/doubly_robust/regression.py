@@ -9,6 +9,7 @@ import numpy as np
 from counterpoise.arrays import Array
 from counterpoise.data.kernel import Rows, Scaler
 from counterpoise.methods import Measure
+from counterpoise.methods.worst_features import worst_features
 from counterpoise.solvers import solve_on
 
 _UNDETERMINED = 1e6  # a squared Mahalanobis distance that only a flat direction gives
@@ -21,6 +22,12 @@ class Normal:
     gram: Array  # (p, p)
     moment: Array  # (k, p)
 
+    @classmethod
+    def of(cls, rows: Rows, centres: Array, weights: Array) -> "Normal":
+        """Of scaled rows under weights (n,), for their outcomes less `centres` (k,)."""
+        moment = rows.total((rows.outcomes - centres[:, None]) * weights)
+        return cls(rows.grams(weights[None])[0], moment)
+
 
 @dataclass
 class NormalEquations(Measure):
@@ -31,9 +38,7 @@ class NormalEquations(Measure):
     plain: Array  # (k,): the arm's mean outcomes
 
     def measure(self, rows: Rows) -> Normal:
-        rows, shares = rows.scaled(self.scaler), rows.masses / self.mass
-        moment = rows.total((rows.outcomes - self.plain[:, None]) * shares)
-        return Normal(rows.grams(shares[None])[0], moment)
+        return Normal.of(rows.scaled(self.scaler), self.plain, rows.masses / self.mass)
 
 
 def undetermined(gram: Array, free: Array, target: Array) -> list[int]:
@@ -41,8 +46,7 @@ def undetermined(gram: Array, free: Array, target: Array) -> list[int]:
     (sizes,) = solve_on(gram + 1e-13 * np.eye(len(gram)), free, target[None])
     if sizes @ target < _UNDETERMINED:
         return []
-    sizes = np.abs(sizes[1:])
-    return list(np.flatnonzero(sizes >= 0.2 * sizes.max())[:8].tolist())
+    return sorted(worst_features(np.abs(sizes[1:])))
 
 
 @dataclass
@@ -68,7 +72,7 @@ class WithOutcomes(Rows):
     def __init__(self, rows: Rows, outcomes: Callable[[Rows], Array]) -> None:
         vars(self).update(vars(rows))
         self._source, self._compute = rows, outcomes
-        self._known: list[Array] = []  # shared with this object's scalingd copies
+        self._known: list[Array] = []  # shared with this object's scaled copies
 
     def subset(self, where: slice | Array) -> Rows:
         rows = super().subset(where)

@@ -74,7 +74,7 @@ class GmmFeedback(Feedback, Measure):
 
 @dataclass
 class Cbps(PropensityFit):
-    """The logistic fit, and then the GMM step from it."""
+    """One group's covariate balancing propensity score: a logistic fit, then a GMM step."""
 
     second: SecondStep | None = None
     information: Array | None = None  # the first step's Hessian
@@ -89,7 +89,7 @@ class Cbps(PropensityFit):
                 f"this is {fits * width**2:,}. Use fewer, or the analytic intervals."
             )
         plain = Ipw.start(plan, group)
-        return cls(plain.fit, obstacle=plain.obstacle, allows=plain.allows)
+        return cls(plain.fit, obstacle=plain.obstacle, allows_for_bias=plain.allows_for_bias)
 
     @property
     def odds(self) -> Odds:

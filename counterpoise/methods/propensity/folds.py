@@ -11,7 +11,10 @@ from counterpoise.methods.replicates import Multipliers
 
 @dataclass(frozen=True)
 class Model:
-    """scikit-learn's C and l1_ratio, and the folds of cross-fitting. One fold is none."""
+    """A logistic model's penalty, as scikit-learn's C and l1_ratio, and its number of folds.
+
+    One fold means no cross-fitting.
+    """
 
     penalty_c: float | None = None
     l1_ratio: float = 0.0
@@ -20,7 +23,10 @@ class Model:
 
 @dataclass
 class Folds(Multipliers):
-    """A member for each fold of each model. Its multiplier is 0 in the fold that it holds out."""
+    """The fits that are made together: a member for each fold of each model.
+
+    A member's multiplier is 0 in the fold that it holds out.
+    """
 
     count: int
     models: list[Model]

@@ -29,8 +29,7 @@ class ImbalanceRegression(Measure):
         arms = self.odds.arms
         rows = rows.scaled(arms.scaler)
         weights = self.odds.weights(rows, rows.index(self.odds.duals))[0].sum(axis=0)
-        moment = rows.total((rows.outcomes - arms.plain[rows.arm][:, None]) * weights)
-        return Normal(rows.grams(weights[None])[0], moment)
+        return Normal.of(rows, arms.plain[rows.arm], weights)
 
     def bias(self, sums: WorkSums, free: Array) -> Array:
         """(2, k): of each arm's mean."""
@@ -38,8 +37,7 @@ class ImbalanceRegression(Measure):
         bias = np.zeros(arms.plain.shape)
         for arm in arms.estimand.fitted:
             normal: Normal = sums[arm]["regression"]
-            beta = solve_on(
-                normal.gram / normal.gram[0, 0], free, normal.moment / normal.gram[0, 0]
-            )
+            mass = normal.gram[0, 0]
+            beta = solve_on(normal.gram / mass, free, normal.moment / mass)
             bias[arm] = beta @ (totals[arm] / totals[arm, 0] - arms.target)
         return bias

@@ -38,7 +38,10 @@ _MOST_DUALS, _MOST_HESSIAN_CELLS = 10_000_000, 100_000_000
 
 @dataclass
 class ScoreFeedback(Feedback):
-    """A row moves each fold's coefficients by -H^-1 times its term of the gradient."""
+    """The rows' influence on the means through a logistic model's coefficients.
+
+    A row moves each fold's by -H^-1 times its term of the gradient.
+    """
 
     duals: Array  # (folds, p)
     adjoints: Array  # (folds, means, p): H^-1 times the means' gradients
@@ -57,22 +60,25 @@ class ScoreFeedback(Feedback):
 
 @dataclass
 class PropensityFit(Method):
-    """What the methods that start from a logistic regression share."""
+    """Weights that start from a logistic regression of the treatment: IPW's and CBPS's."""
 
     fit: LogisticFit
     obstacle: Obstacle | None = field(default=None, kw_only=True)
     result: PropensityWeights | None = field(default=None, kw_only=True)
-    allows: bool = field(default=False, kw_only=True)  # whether intervals allow for the imbalance
+    # Whether the intervals are widened by the bias that the imbalance leaves.
+    allows_for_bias: bool = field(default=False, kw_only=True)
 
     def weighing_work(self, odds: Odds) -> Work:
         """The sums that `weights_from` takes."""
-        return dict(merge(odds.work(), ImbalanceRegression(odds).work() if self.allows else None))
+        return dict(
+            merge(odds.work(), ImbalanceRegression(odds).work() if self.allows_for_bias else None)
+        )
 
     def weights_from(
         self, odds: Odds, sums: WorkSums, feedback: Feedback, facts: dict[str, Any]
     ) -> PropensityWeights:
         weights = PropensityWeights.of(odds, sums, feedback, facts)
-        if self.allows:
+        if self.allows_for_bias:
             weights.allowance = ImbalanceRegression(odds).bias(sums, self.fit.regressors.free)
         return weights
 
@@ -90,7 +96,10 @@ class PropensityFit(Method):
 
 @dataclass
 class Ipw(PropensityFit):
-    """Fit all rows; then the grid, if tuning; then the folds, if any; then measure the result."""
+    """One group's inverse propensity weights.
+
+    It fits all rows; then the grid, if tuning; then the folds, if any; then measures the result.
+    """
 
     model: Model | None  # None until tuning has chosen
     tuning: list[dict[str, Any]] = field(default_factory=list)
@@ -110,9 +119,11 @@ class Ipw(PropensityFit):
         needed = model != first or model.l1_ratio or plan.settings.bootstrap
         policy = "quasi-newton" if plan.in_memory and not needed else "updated"
         fit = LogisticFit.start(Arms.of(plan.estimand, sample), regressors, folds, policy)
-        allows = settings.variance == "auto" and not settings.doubly_robust
+        allows_for_bias = settings.variance == "auto" and not settings.doubly_robust
         job = cls(
-            fit, None if settings.tune else model, allows=allows and bool(plan.roles.outcomes)
+            fit,
+            None if settings.tune else model,
+            allows_for_bias=allows_for_bias and bool(plan.roles.outcomes),
         )
         if first.penalty_c is None:
             job.obstacle = separation.by_one_feature(plan.estimand, sample, plan.design.balanced)
@@ -238,7 +249,9 @@ def obstacle_to(
 def _feedback(fit: LogisticFit, probed: Sums, sensitivity: Array) -> ScoreFeedback:
     assert probed.hessian is not None
     problem, duals, adjoints = fit.solver.problem, fit.solver.dual, np.zeros_like(sensitivity)
-    for fold, dual in enumerate(duals if adjoints.size else ()):
+    for fold, dual in enumerate(duals):
+        if not adjoints.size:  # there are no outcomes
+            break
         # A coefficient that the lasso holds at 0 does not respond to a small change in the data.
         moves = problem.free & ((problem.slack[fold] == 0) | (dual != 0))
         hessian = probed.hessian[fold] + np.diag(problem.ridge[fold])
@@ -258,7 +271,9 @@ def _facts(model: Model) -> dict[str, Any]:
 def _check_size(plan: Plan, model: Model, tune: bool) -> None:
     groups, width = len(plan.groups), len(plan.design.names)
     folds = max(own.folds for own in (GRID if tune else [model]))
-    members = max(folds * (plan.settings.bootstrap or 1), sum(m.folds for m in GRID) * tune)
+    members = folds * (plan.settings.bootstrap or 1)
+    if tune:
+        members = max(members, sum(point.folds for point in GRID))
     if groups * members * width > _MOST_DUALS or groups * folds * width**2 > _MOST_HESSIAN_CELLS:
         raise InputError(
             f"--method ipw would fit {groups * members:,} models of {width:,} features at once. "

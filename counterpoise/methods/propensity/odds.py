@@ -46,7 +46,8 @@ class Odds(Measure):
         if not self.folds.trivial:
             masses = masses * self.folds.weighted(rows)
         odds = LINKS["entropy"].slope(sign * indices) * masses
-        return odds + masses * (rows.arm in self.arms.estimand.population), sign * odds
+        in_population = rows.arm in self.arms.estimand.population
+        return odds + masses if in_population else odds, sign * odds
 
     def measure(self, rows: Rows) -> OddsSums:
         centred = rows.outcomes - self.arms.plain[rows.arm][:, None]
@@ -60,7 +61,7 @@ class Odds(Measure):
             lines = [weights[:, None], slopes[:, None], slopes[:, None] * centred[:, span]]
             return np.hstack(lines).reshape(-1, weights.shape[1])
 
-        beside = count * (1 + len(centred)) * self.slopes
+        beside = count * (1 + len(centred)) if self.slopes else 0
         sums = rows.scaled(self.arms.scaler).sweep(self.duals, weigh, beside)
         sums = sums.reshape(count, -1, sums.shape[1])
         return OddsSums(sums[:, 0], outcomes, sums[:, 1:] if self.slopes else None)

@@ -32,10 +32,10 @@ from counterpoise.methods import (
     over_arms,
 )
 from counterpoise.methods.leverage import Concentration, Leverage
+from counterpoise.methods.propensity.common_support import CommonSupportFit
 from counterpoise.methods.propensity.folds import Folds, Model
 from counterpoise.methods.propensity.ipw import REPLICATE_PRECISION
 from counterpoise.methods.propensity.logistic import SIGN, LogisticFit, chance_of_other_arm
-from counterpoise.methods.propensity.shared_ground import SharedGroundFit
 from counterpoise.methods.replicates import Multipliers, Tally
 from counterpoise.solvers import solve_on
 
@@ -110,16 +110,16 @@ class OverlapWeights(Weights):
 
 @dataclass
 class OverlapMethod(Method):
-    """The logistic fit, and one more scan for the means and what their errors need."""
+    """One group's overlap weights: a logistic fit, and a scan for the means and their errors."""
 
-    model: SharedGroundFit
+    model: CommonSupportFit
     leverages: bool
     result: OverlapWeights | None = None
 
     @classmethod
     def start(cls, plan: Plan, group: Group) -> "OverlapMethod":
         leverages = plan.settings.variance == "auto" and bool(plan.roles.outcomes)
-        return cls(SharedGroundFit.start(plan, group), leverages)
+        return cls(CommonSupportFit.start(plan, group), leverages)
 
     def refined(self, plan: Plan, group: Group) -> "OverlapMethod":
         return self.start(plan, group)

@@ -16,7 +16,7 @@ from counterpoise.solvers.gmm import Gmm
 
 @dataclass
 class Terms:
-    """How rows enter the moments."""
+    """The scaling, signs and masses with which one member's rows enter CBPS's moments."""
 
     scaler: Scaler
     signs: tuple[int, ...]
@@ -31,7 +31,7 @@ class Terms:
 
 @dataclass
 class MomentConditions(Measure):
-    """g (trials, 2, p)."""
+    """Takes CBPS's moments g (trials, 2, p), of the score and of balance, at each trial dual."""
 
     terms: Terms
     duals: Array

@@ -15,6 +15,7 @@ from counterpoise.data.kernel import Rows, Scaler
 from counterpoise.estimands.estimand import Estimand
 from counterpoise.methods import Failure, Measure, Plan, Sample
 from counterpoise.methods.propensity.logistic import SIGN
+from counterpoise.methods.worst_features import worst_features
 from counterpoise.settings.baselines import BaselineSettings
 from counterpoise.solvers import solve_symmetric
 
@@ -26,21 +27,23 @@ _NAMED = 8
 
 @dataclass
 class Obstacle:
-    """Why there is no fit."""
+    """Why a propensity model has no fit: features that separate the arms, or no convergence."""
 
     arm: int  # the weighted arm, which lacks such rows
     features: list[int]  # that separate. If there are none, the fit did not converge.
 
     def failure(self, plan: Plan) -> Failure:
         method, folds = plan.settings.method, cast(BaselineSettings, plan.settings).folds
-        penalise = "penalise the model: --penalty-c 1" + " --method ipw" * (method != "ipw")
+        penalise = "penalise the model: --penalty-c 1"
+        if method != "ipw":
+            penalise += " --method ipw"
         if not self.features:
             reason = f"The propensity model of --method {method} did not converge."
             return Failure([reason], ["use fewer or less skewed covariates", penalise])
         names = quoted([plan.design.names[feature] for feature in self.features])
-        own, other = plan.estimand.names[self.arm], plan.estimand.names[1 - self.arm]
+        weighted, other = plan.estimand.names[self.arm], plan.estimand.names[1 - self.arm]
         reason = (
-            f"The arms are separated by {names}: some {other} rows are unlike any {own} row"
+            f"The arms are separated by {names}: some {other} rows are unlike any {weighted} row"
             f"{' outside their fold' if folds else ''}, so their propensity is {1 - self.arm} and "
             "the logistic model has no finite fit."
         )
@@ -97,5 +100,4 @@ def by_many_features(
         return Obstacle(arm, np.flatnonzero(dual[1:])[:_NAMED].tolist())
     # If no row is left in doubt every direction is flat, and the coefficients say more.
     sizes = np.abs(dual[free] if hessian[0, 0] < 1e-5 else flat)[1:]
-    worst = np.argsort(-sizes)[: min(_NAMED, (sizes >= 0.2 * sizes.max()).sum())]
-    return Obstacle(arm, np.flatnonzero(free[1:])[worst].tolist())
+    return Obstacle(arm, np.flatnonzero(free[1:])[worst_features(sizes)].tolist())

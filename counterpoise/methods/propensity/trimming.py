@@ -164,7 +164,7 @@ class ShiftTally(Measure):
 
 @dataclass
 class TrimmedRefit(Refit):
-    """The weights are refitted on the kept rows. The cuts take one Newton step."""
+    """A trimmed study's bootstrap: the kept rows are refitted, and the cuts take a Newton step."""
 
     inner: Refit
     tally: ShiftTally

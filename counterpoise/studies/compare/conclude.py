@@ -33,7 +33,7 @@ def compared(settings: CompareSettings, studies: dict[str, Study]) -> Conclusion
     methods: list[dict[str, Any]] = [
         {"method": m, "status": "failed", "reason": stopped[m].message}
         if m in stopped
-        else {"method": m, "status": "done", "reason": None} | _own_summary(m, found, studies[m])
+        else {"method": m, "status": "done", "reason": None} | _method_summary(m, found, studies[m])
         for m in studies
     ]
     first = next(iter(found.values())).facts
@@ -57,11 +57,13 @@ def compared(settings: CompareSettings, studies: dict[str, Study]) -> Conclusion
     return Conclusion(estimates, caveats, summary, tables)
 
 
-def _own_summary(method: str, found: dict[str, Conclusion], study: Study) -> dict[str, Any]:
+def _method_summary(method: str, found: dict[str, Conclusion], study: Study) -> dict[str, Any]:
     own = {k: v for k, v in study.findings().summary.items() if k not in _COMMON + _REPLACED}
     # A doubly robust estimate has the weights of its twin, and so their diagnostics.
     twin = found.get(weighting_of(method), found[method]).facts
-    return own | {key: twin[key] for key in ("diagnostics",) if key in twin}
+    if "diagnostics" in twin:
+        own["diagnostics"] = twin["diagnostics"]
+    return own
 
 
 def _methods_table(methods: list[dict[str, Any]]) -> pa.Table:

@@ -66,28 +66,31 @@ class NullReadingsPhase(Phase):
 
     def progress(self) -> str:
         first = self.studies[_ALL]
-        return (
-            "complete rows: " + self.studies[_COMPLETE].progress()
-            if first.done
-            else first.progress()
-        )
+        if first.done:
+            return f"complete rows: {self.studies[_COMPLETE].progress()}"
+        return first.progress()
 
 
 def spanning(found: Conclusion, complete: list[Estimate]) -> Conclusion:
-    others = {tuple(own.named().items()): own for own in complete}
+    """`found`, with each interval widened towards the complete rows' as far as they disagree."""
+    others = {tuple(estimate.named().items()): estimate for estimate in complete}
     estimates, apart, unchecked = [], [], False
-    for own in found.estimates:
-        other = others.get(tuple(own.named().items()))
-        if own.std_error and other and other.std_error:
-            distance, vague = _distance(own, other), other.std_error > _FEW * own.std_error
+    for estimate in found.estimates:
+        other = others.get(tuple(estimate.named().items()))
+        overall = estimate.labels.get("group") is None  # only those give caveats
+        if estimate.std_error and other and other.std_error:
+            distance = _distance(estimate, other)
+            vague = other.std_error > _FEW * estimate.std_error
             share = float(distance > _CLEARLY) if vague else min(distance, 1)
-            own = _widened(own, other, share)
-            apart += [own.outcome] * (distance > _CLEARLY and own.labels.get("group") is None)
-            unchecked |= vague and not share and own.labels.get("group") is None
-        else:
-            unchecked |= bool(own.std_error) and own.labels.get("group") is None
+            estimate = _widened(estimate, other, share)
+            if overall and distance > _CLEARLY:
+                apart.append(estimate.outcome)
+            elif overall and vague:
+                unchecked = True
+        elif overall and estimate.std_error:
+            unchecked = True
         details = {"complete_rows_estimate": other and other.estimate}
-        estimates.append(replace(own, details=own.details | details))
+        estimates.append(replace(estimate, details=estimate.details | details))
     caveats = list(found.caveats)
     advice = (
         "Pass --missing informative if a null is a state of its own, such as never having bought"
@@ -121,9 +124,8 @@ def _widened(own: Estimate, other: Estimate, share: float) -> Estimate:
     for name in ("ci_low", "ci_high", "lift_ci_low", "lift_ci_high"):
         mine, theirs = getattr(own, name), getattr(other, name)
         if mine is not None and theirs is not None:
-            ends[name] = (min if name.endswith("low") else max)(
-                mine, mine + share * (theirs - mine)
-            )
+            outermost = min if name.endswith("low") else max
+            ends[name] = outermost(mine, mine + share * (theirs - mine))
     if own.p_value is not None and other.p_value is not None:
         both, sign = (own, other), math.copysign(1, own.estimate or 0)
         scores = [-ndtri(max(e.p_value or 0, 1e-300) / 2) * np.sign(e.estimate or 0) for e in both]

@@ -10,7 +10,7 @@ from counterpoise.data.kernel import DROPPED, Design, Group, Shard, moments_of, 
 from counterpoise.errors import BalanceError
 from counterpoise.estimands.estimand import BOTH
 from counterpoise.methods import Fitted, Plan, WorkSums, over_arms
-from counterpoise.methods.propensity.shared_ground import SharedGroundFit
+from counterpoise.methods.propensity.common_support import CommonSupportFit
 from counterpoise.methods.propensity.trimming import TrimmedMethod, TrimModel, TrimRule
 from counterpoise.scan.loop import Discard, Phase, Request, Scan, WithSideTasks
 from counterpoise.scan.store import Store
@@ -35,7 +35,7 @@ def start(plan: Plan) -> Phase | Plan:
     whole = [g for g in plan.groups if all((g, arm) in plan.profile.moments for arm in BOTH)]
     if not whole:
         return plan  # the fit says which arm is missing
-    fits = {group: SharedGroundFit.start(plan, group) for group in whole}
+    fits = {group: CommonSupportFit.start(plan, group) for group in whole}
     return PropensityPhase(plan, -math.log(plan.settings.trim / (1 - plan.settings.trim)), fits)
 
 
@@ -45,7 +45,7 @@ class PropensityPhase(Phase):
 
     plan: Plan
     cut: float
-    fits: dict[Group, SharedGroundFit]
+    fits: dict[Group, CommonSupportFit]
     doing = "fitting the propensity to trim by"
 
     def scan(self) -> Scan:

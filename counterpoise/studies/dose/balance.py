@@ -19,7 +19,10 @@ _STAGES = ("before", "after")
 
 @dataclass
 class DoseBalance:
-    """Of one group, or their average by shares. Arrays are (2, features): before and after."""
+    """The features' means and correlations with the dose, in one group or averaged over groups.
+
+    Arrays are (2, features): before and after weighting.
+    """
 
     means: Array
     shifts: Array  # of the means, in standard deviations

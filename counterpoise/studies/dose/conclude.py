@@ -11,6 +11,7 @@ from counterpoise.data.design.column_names import quoted
 from counterpoise.diagnostics.warnings import caveats
 from counterpoise.estimands.estimand import TREATED
 from counterpoise.methods.dose.weights import DoseWeights
+from counterpoise.methods.worst_features import worst_features
 from counterpoise.results import Caveat, Conclusion
 from counterpoise.scan.merging import merge
 from counterpoise.studies.cross_section.gates import check_gates
@@ -115,7 +116,7 @@ def _near_miss(study: DoseWeighted) -> list[Caveat]:
     missed = np.max([cast(DoseWeights, own).missed for own in study.weights.values()], axis=0)[1:]
     if not missed.any():
         return []
-    names = quoted(study.plan.design.names[j] for j in np.flatnonzero(missed >= 0.2 * missed.max()))
+    names = quoted(study.plan.design.names[j] for j in sorted(worst_features(missed, len(missed))))
     message = (
         f"No weights make the dose quite uncorrelated with {names}: up to {missed.max():.2g} is "
         "left, and the estimates are corrected for that by regression. --tolerance 0 insists."

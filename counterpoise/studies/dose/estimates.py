@@ -27,7 +27,10 @@ _CURVE = ("dose", "estimate", "ci_low", "ci_high", "std_error")
 
 @dataclass
 class DoseFigures:
-    """Of one scope: arrays (c, k) for the slope and then each dose of the grid."""
+    """The estimates and intervals of one group, or of the whole study, for k outcomes.
+
+    Arrays are (c, k): the slope, in outcome per unit of dose, then the mean at each grid dose.
+    """
 
     values: Array
     errors: Array
@@ -60,12 +63,8 @@ def _figures(study: DoseWeighted, at: int, groups: list[Group]) -> DoseFigures:
         if study.of_clusters is not None:  # the fit absorbs part of what a cluster's rows share
             errors /= np.sqrt(1 - 2 / max(units.variance.units, 3))
     # An outcome that the features determine has a slope and an error of pure rounding.
-    errors = np.maximum(
-        errors,
-        1e-13
-        * np.abs(study.scopes[at].means[0])
-        * np.sqrt(rows.loads[0] * rows.variance.units)[:, None],
-    )
+    rounding = 1e-13 * np.abs(study.scopes[at].means[0])
+    errors = np.maximum(errors, rounding * np.sqrt(rows.loads[0] * rows.variance.units)[:, None])
     margins = Margins(errors.ravel(), freedom.ravel(), np.zeros(errors.size))
     bounds = values + (SIDES * margins.at(settings.level)).reshape(2, *values.shape)
     if study.replicates is not None:
@@ -79,10 +78,8 @@ def _figures(study: DoseWeighted, at: int, groups: list[Group]) -> DoseFigures:
         else:
             errors, freedom = kept.std(axis=0, ddof=1), freedom + np.inf
             tails = 0.5 + SIDES.ravel() * settings.level / 2
-            bounds, margins = (
-                np.quantile(kept, tails, 0, method="weibull"),
-                Margins.normal(errors.ravel()),
-            )
+            bounds = np.quantile(kept, tails, 0, method="weibull")
+            margins = Margins.normal(errors.ravel())
     p_values = margins.p_values(values.ravel()).reshape(values.shape)
     known = 1.0 if note is None else np.nan
     supported = (rows.carriers >= _FEWEST_CARRIERS) & (rows.absorbed <= _MOST_ABSORBED)
@@ -164,9 +161,8 @@ def _heterogeneity(
         units = [own.variance.units for own in study.of_clusters.values()]
         if sum(units) > 2 * study.of_clusters[len(study.scopes) - 1].variance.units:
             return count | untested("Slopes are compared only among groups that share no clusters.")
-    values, errors, freedom = np.array([[own.values, own.errors, own.freedom] for own in groups])[
-        :, :, 0, outcome
-    ].T
+    stacked = np.array([[group.values, group.errors, group.freedom] for group in groups])
+    values, errors, freedom = stacked[:, :, 0, outcome].T
     margins = Margins(errors + 1e-300, freedom, 0 * errors)
     reach = np.array([margins.at(2 * special.ndtr(score) - 1) for score in SCORES])
     return count | asdict(equality_test(values, reach, freedom, None)) | {"note": None}

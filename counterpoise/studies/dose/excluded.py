@@ -18,7 +18,10 @@ _BY_CHANCE = 2.0  # standard errors, within which a correlation says nothing
 
 @dataclass
 class ExcludedDoseSums:
-    """Of one column, under the rows' masses and their weights, for the standardised dose d."""
+    """The sums behind an excluded column's correlation with the standardised dose d.
+
+    The first axis is under the rows' masses, and then under their weights.
+    """
 
     known: Array  # (2, 2): sum (1, d) over the rows that have a value
     features: dict[str | None, Array]  # (2, 4): sum (x, x d, x^2, 1 a row). A number has no level.
@@ -51,10 +54,8 @@ def with_excluded(
         if len(own.features) > MOST_LEVELS or not own.known[:, 0].all():
             continue
         for level, found in own.features.items():
-            (mean, product, square), dose = (
-                found.T[:3] / own.known[:, 0],
-                own.known[:, 1] / own.known[:, 0],
-            )
+            (mean, product, square) = found.T[:3] / own.known[:, 0]
+            dose = own.known[:, 1] / own.known[:, 0]
             variance = square[0] - mean[0] ** 2
             if found[0, 3] < FEWEST_ROWS or not variance > 1e-12 * square[0]:
                 continue

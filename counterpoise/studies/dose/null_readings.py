@@ -24,7 +24,7 @@ def start(plan: Plan, estimation: type[Steps]) -> Phase | Conclusion:
 
 @dataclass
 class DoseReadingsPhase(null_readings.NullReadingsPhase):
-    """Advances both readings' studies, and ends with one `Conclusion`."""
+    """Both readings of a dose's study, whose conclusion also has the curve's band widened."""
 
     def advance(self, sums: dict[str, Any]) -> Phase | Conclusion:
         found = super().advance(sums)
@@ -51,8 +51,8 @@ def _interpolated(curves: list[Record], points: list[Record]) -> list[Record]:
     lines = {key: np.array(own, float).T for key, own in by_curve.items()}
     found = []
     for point in points:
-        if (own_lines := lines.get((point.get("group"), point["outcome"]))) is not None:
-            doses, *columns = own_lines
+        if (curve := lines.get((point.get("group"), point["outcome"]))) is not None:
+            doses, *columns = curve
             at = [np.interp(point["dose"], doses, line, np.nan, np.nan) for line in columns]
             if np.isfinite(at).all():
                 found.append(point | dict(zip(_FIGURES, map(float, at), strict=True)))

@@ -1,5 +1,6 @@
 """A dose's last scan: write every row's weight, and sum what the errors and the checks need."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -118,11 +119,10 @@ class DoseWeighRequest(Request):
         for arm in task.arms:
             staged = task.read(arm, store)
             weights = np.zeros(len(staged.row))
-            for group, rows in () if arm == DROPPED else rows_by_group(staged, self.design):
-                if group in self.weights:
-                    own = self._weigh(rows, group, position[group], sums, clusters)
-                    counts = WeightCounts.of(own, self.observations, rows.frequency)
-                    weights[rows.where], sums.counts = own, merge(sums.counts, counts)
+            for group, rows in self._fitted_groups(staged):
+                found = self._weigh(rows, group, position[group], sums, clusters)
+                counts = WeightCounts.of(found, self.observations, rows.frequency)
+                weights[rows.where], sums.counts = found, merge(sums.counts, counts)
             tables.append((staged, weights))
         if self.excluded:
             sums.left_out = self._sum_excluded(store.get(excluded_name(task.name)), tables)
@@ -132,20 +132,24 @@ class DoseWeighRequest(Request):
             sums.scattered.append(task.name)
         return sums
 
+    def _fitted_groups(self, staged: Staged) -> Iterator[tuple[Group, Rows]]:
+        """The rows of each group that has weights. Dropped rows and skipped groups have none."""
+        if staged.arm != DROPPED:
+            for group, rows in rows_by_group(staged, self.design):
+                if group in self.weights:
+                    yield group, rows
+
     def _sum_excluded(
         self, columns: dict[str, ExcludedColumn], parts: list[tuple[Staged, Array]]
     ) -> dict[str, ExcludedDoseSums]:
         first, sums = min(staged.row.min() for staged, _ in parts), dict[str, ExcludedDoseSums]()
         for staged, weights in parts:
-            for group, rows in () if staged.arm == DROPPED else rows_by_group(staged, self.design):
-                if group in self.weights:
-                    doses = self.weights[group].weighting.terms.powers.at(doses_of(rows))[1]
-                    at, both = rows.row - first, np.array([rows.masses, weights[rows.where]])
-                    own = {
-                        name: ExcludedDoseSums.of(columns[name], at, doses, both)
-                        for name in self.excluded
-                    }
-                    sums = merge(sums, own)
+            for group, rows in self._fitted_groups(staged):
+                doses = self.weights[group].weighting.terms.powers.at(doses_of(rows))[1]
+                at, both = rows.row - first, np.array([rows.masses, weights[rows.where]])
+                for name in self.excluded:
+                    found = ExcludedDoseSums.of(columns[name], at, doses, both)
+                    sums[name] = merge(sums.get(name), found)
         return sums
 
     def _weigh(
@@ -155,22 +159,19 @@ class DoseWeighRequest(Request):
         fitted, weights, done = self.weights[group], np.empty(rows.size), 0
         if self.cluster_buckets:
             clusters.append(ClusterSums(rows.key, TREATED))
-        for part in fitted.weighting.terms.parts(
-            rows, part_size(fitted.responses, len(self.contrasts))
-        ):
+        most = part_size(fitted.responses, len(self.contrasts))
+        for part in fitted.weighting.terms.parts(rows, most):
             span, done = slice(done, done + part.size), done + part.size
             applied = fitted.with_influences(part, corrected=self.corrected)
             weights[span], cell = applied.weights, (group, TREATED)
             sums.arms[cell] = merge(sums.arms.get(cell), ArmSums.of(applied, part.plain))
-            both = (
-                np.array([part.plain.masses / fitted.total_mass, applied.weights])[:, None]
-                * part.powers
-            )
-            products = part.plain.total(both.reshape(-1, part.size)).reshape(
-                2, len(part.powers), -1
-            )
+            both = np.array([part.plain.masses / fitted.total_mass, applied.weights])
+            lines = (both[:, None] * part.powers).reshape(-1, part.size)
+            products = part.plain.total(lines).reshape(2, len(part.powers), -1)
             sums.products[group] = merge(sums.products.get(group), products)
-            for scope in {at, len(self.scopes) - 1} if fitted.responses else ():
+            if not fitted.responses:
+                continue
+            for scope in {at, len(self.scopes) - 1}:
                 own, pooled = self.scopes[at], self.scopes[scope]
                 influence, levers = applied.influence, applied.levers
                 if scope != at:  # the groups' shares are estimated too

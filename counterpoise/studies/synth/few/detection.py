@@ -24,7 +24,7 @@ _AT_ONCE = 500
 
 @dataclass
 class Rehearsal:
-    """Of K sets of units."""
+    """The errors that launches in K sets of units would have had, in the metric's units."""
 
     baseline: Array  # (K,): each set's mean per unit and period
     error: Array  # (K,): the standard error of its effect in one period
@@ -58,10 +58,8 @@ class Rehearsal:
             return self._chance(np.nan_to_num(np.abs(effect) / self.error), level)
 
     def _chance(self, errors: Array, level: float) -> Array:
-        shift, needed = (
-            errors / np.exp(self.spread * _NODES),
-            special.stdtrit(self.freedom, 0.5 + level / 2),
-        )
+        shift = errors / np.exp(self.spread * _NODES)
+        needed = special.stdtrit(self.freedom, 0.5 + level / 2)
         return np.asarray(
             (special.ndtr(shift - needed) + special.ndtr(-shift - needed)).mean(axis=0)
         )

@@ -67,10 +67,8 @@ def sdid(paths: Paths) -> Synthetic:
         [_time_weights(paths, *own) for own in zip(paths.donors, noise, strict=True)]
     )
     before, after = ((paths.groups - weights) @ own for own in (paths.before, paths.after))
-    offset, centred = (
-        np.vecdot(before, periods)[:, None],
-        before - before.mean(axis=1, keepdims=True),
-    )
+    offset = np.vecdot(before, periods)[:, None]
+    centred = before - before.mean(axis=1, keepdims=True)
     return Synthetic(
         weights, before - offset, after - offset, _scales(paths, weights, centred, 1, 0.5)
     )
@@ -103,7 +101,7 @@ def _time_weights(paths: Paths, donors: Array, noise: float) -> Array:
 
 def _scales(paths: Paths, weights: Array, gaps: Array, spent: Array | int, prior: float) -> Array:
     """The gaps' own sizes, drawn towards what the units' noise implies as if by `prior` periods."""
-    count, implied = gaps.shape[1], (paths.groups - weights) ** 2 @ _own_noise(paths.before)
+    count, implied = gaps.shape[1], (paths.groups - weights) ** 2 @ _unit_noise(paths.before)
     run = min(max(count // 4, 2), count)
     sums = np.cumsum(np.pad(gaps, [(0, 0), (1, 0)]), axis=1)
     squares = [gaps**2, (sums[:, run:] - sums[:, :-run]) ** 2 / run]
@@ -111,7 +109,7 @@ def _scales(paths: Paths, weights: Array, gaps: Array, spent: Array | int, prior
     return np.sqrt([*((count * variances + prior * implied) / (count - spent + prior)), implied])
 
 
-def _own_noise(history: Array) -> Array:
+def _unit_noise(history: Array) -> Array:
     """(n,): the variance of each unit's noise, from the changes that others do not share."""
     steps = np.diff(history)
     if steps.shape[1] > 2:

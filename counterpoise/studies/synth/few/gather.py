@@ -62,7 +62,7 @@ def spelled(unit: object) -> str:
 
 @dataclass
 class WriteUnitWeights(Request):
-    """A unit that was not gathered gets no weight."""
+    """Writes each unit's weights. One that was not gathered gets none."""
 
     grids: Grids
     ids: pa.Array

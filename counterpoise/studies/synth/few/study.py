@@ -92,7 +92,8 @@ class _PlaceboStudy:
         self._matched, described = grids.matched(), set()
         for k, comparison in enumerate(self.comparisons):
             first = not comparison.lead and comparison.start not in described
-            described |= {comparison.start} if first else set()
+            if first:
+                described.add(comparison.start)
             self._fit(k, int(ever[: self.treated[k].argmax()].sum()), describe=first)
 
     def _fit(self, k: int, skipped: int, *, describe: bool) -> None:

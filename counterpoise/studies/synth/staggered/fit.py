@@ -22,7 +22,7 @@ from counterpoise.solvers import (
     solve_symmetric,
 )
 from counterpoise.studies.synth.comparisons import CohortComparison
-from counterpoise.studies.synth.staggered.history import Vectors
+from counterpoise.studies.synth.staggered.vectors import Vectors
 
 LINEAR = "linear"  # the link of a regression's weights, 1 + index
 _ROUNDS = 25
@@ -51,10 +51,8 @@ class Match:
             wanted = np.flatnonzero(matched[m, own.matched[0] : own.matched[1] - self.held])
             mean = 0 * history[0]
             if self.levelled:  # one of the differences from a mean follows from the others
-                mean, wanted = (
-                    (history[wanted] if len(wanted) else history).mean(axis=0),
-                    wanted[1:],
-                )
+                mean = (history[wanted] if len(wanted) else history).mean(axis=0)
+                wanted = wanted[1:]
             features.append(history[wanted] - mean)
             places.append(vectors.places[m, own.matched[0] + wanted])
             outcomes[m] -= mean
@@ -63,7 +61,9 @@ class Match:
 
 @dataclass
 class CohortFit:
-    """A donor's weight is its share of their mass times slope(dual . z), where the features
+    """The donors' balancing weights for one comparison, with p features of q places in v.
+
+    A donor's weight is its share of their mass times slope(dual . z), where the features
     z = `features` v have the mean (1, 0, ...) among the treated.
     """
 
@@ -131,9 +131,9 @@ class CohortFit:
         return self._total(self.dual, self.gram)
 
     def _total(self, dual: Array, gram: Array) -> Array:
-        return np.asarray(
-            gram[0] if self.link == "entropy" else gram[0] + dual @ self.features @ gram
-        )
+        if self.link == "entropy":
+            return np.asarray(gram[0])
+        return np.asarray(gram[0] + dual @ self.features @ gram)
 
     def missed(self) -> int | None:
         """The place of a feature that no weights balance, not even negative ones."""
@@ -153,11 +153,8 @@ class CohortFit:
 
     def trials(self) -> Array:
         """(L, p): the duals that the next scan must try."""
-        return (
-            np.zeros((0, len(self.features)))
-            if self.solver is None
-            else self.solver.probe().duals[0]
-        )
+        assert self.solver is not None
+        return self.solver.probe().duals[0]
 
     def update(self, grams: Array, peaks: Array) -> None:
         """With each trial's sum of curvature v v' (L, q, q), and its largest index."""

@@ -16,7 +16,7 @@ from counterpoise.scan.store import Store
 from counterpoise.solvers import LINKS
 from counterpoise.studies.synth.comparisons import Casting, CohortComparison, any_of
 from counterpoise.studies.synth.grid import Grids
-from counterpoise.studies.synth.staggered.history import Vectors
+from counterpoise.studies.synth.staggered.vectors import Vectors
 
 _BLOCK_CELLS, _FEWEST_UNITS = 500_000, 2_000
 _TRIALS_AT_ONCE = 32
@@ -38,11 +38,9 @@ class _GramBlock:
         if self._gram is None:
             self._gram = np.dot(self.lines, self.lines.T)
         whole = self._gram.take(places, axis=0).take(places, axis=1)
-        return (
-            whole
-            if count == len(chosen)
-            else whole - self._gram_of(np.flatnonzero(~chosen), places)
-        )
+        if count == len(chosen):
+            return whole
+        return whole - self._gram_of(np.flatnonzero(~chosen), places)
 
     def _gram_of(self, units: Array, places: Array) -> Array:
         if self._rows is None:
@@ -124,9 +122,8 @@ class TrialGrams(_GridScan):
             trials = np.flatnonzero(any_of(donors)[self.comparison])
             for first in range(0, len(trials), _TRIALS_AT_ONCE):
                 some = trials[first : first + _TRIALS_AT_ONCE]
-                for trial, index in zip(
-                    some.tolist(), np.dot(self.duals[some], block.vectors), strict=True
-                ):
+                indices = np.dot(self.duals[some], block.vectors)
+                for trial, index in zip(some.tolist(), indices, strict=True):
                     k = self.comparison[trial]
                     if donors.strides[1]:  # otherwise all the block's units are alike
                         index[~donors[k]] = -np.inf

@@ -24,12 +24,12 @@ from counterpoise.studies.synth.comparisons import Averages, Casting, CohortComp
 from counterpoise.studies.synth.effects import ArmMeans, ArmTotals, weights_table
 from counterpoise.studies.synth.grid import Grids
 from counterpoise.studies.synth.staggered.fit import LINEAR, CohortFit
-from counterpoise.studies.synth.staggered.history import Vectors
 from counterpoise.studies.synth.staggered.spread import (
     MOST_LEVERAGE,
     ClusterInfluences,
     InfluenceSpread,
 )
+from counterpoise.studies.synth.staggered.vectors import Vectors
 
 _BLOCK_CELLS, _FEWEST_UNITS = 250_000, 256
 _FEW_DONORS = 5_000  # above this, no donor's leverage matters
@@ -112,9 +112,10 @@ class InfluenceScan(Request):
             masses = None if grid.masses is None else grid.masses[units]
             own = _Treated(self, treated, lines, masses)
             as_treated[units] = own.weights[averages.post]
-            donated[units] = (
-                donors[after].any(axis=0) if donors.strides[1] else donors[after, 0].any()
-            )
+            if donors.strides[1]:
+                donated[units] = donors[after].any(axis=0)
+            else:  # all these units are alike
+                donated[units] = donors[after, 0].any()
             for name, reading in reversed(self.readings.items()):
                 weights, influence = self._of_donors(reading, donors, lines, masses)
                 as_donor[units] = weights[averages.post]
@@ -147,13 +148,11 @@ class InfluenceScan(Request):
             slopes *= donors[fits]
         if masses is not None:
             slopes *= masses
-        of_cell, shares = (
-            np.searchsorted(fits, averages.comparison[cells]),
-            averages.shares[:, cells],
-        )
+        of_cell = np.searchsorted(fits, averages.comparison[cells])
+        shares = averages.shares[:, cells]
         shares = shares * reading.per_donor[fits][of_cell]
         weights = np.dot(shares @ (of_cell[:, None] == np.arange(len(fits))), slopes)
-        for line, k in enumerate(fits.tolist() if reading.roots else []):
+        for line, k in enumerate(fits.tolist()):
             if k in reading.roots:  # HC2
                 curvature = slopes[line]
                 if link.quadratic or reading.signed[k]:
@@ -177,11 +176,9 @@ class _Treated:
     ) -> None:
         averages, vectors = scan.averages, scan.vectors
         self._cells = cells = np.flatnonzero(any_of(treated)[averages.comparison])
-        self._lines, self._shares, periods = (
-            lines,
-            averages.shares[:, cells],
-            averages.period[cells],
-        )
+        self._lines = lines
+        self._shares = averages.shares[:, cells]
+        periods = averages.period[cells]
         self._members = treated[averages.comparison[cells]] * or_one(masses)
         self.weights = np.dot(self._shares, self._members)  # (J, n)
         self.units = np.zeros(len(self.weights), int)

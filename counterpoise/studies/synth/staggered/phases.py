@@ -15,13 +15,13 @@ from counterpoise.studies.synth.grid import Grids
 from counterpoise.studies.synth.selection import HISTORY, LEVEL, MATCHED
 from counterpoise.studies.synth.staggered.fit import LINEAR, CohortFit, Match
 from counterpoise.studies.synth.staggered.grams import ArmGrams, ArmSizes, TrialGrams, TrialSums
-from counterpoise.studies.synth.staggered.history import Vectors
 from counterpoise.studies.synth.staggered.influence import (
     InfluenceScan,
     InfluenceSums,
     ReadingWeights,
 )
 from counterpoise.studies.synth.staggered.spread import ClusterInfluences
+from counterpoise.studies.synth.staggered.vectors import Vectors
 
 _MOST_CELLS = 6_000_000  # of the comparisons' Gram matrices, of which a study holds about 20
 _SPARE_DONORS = 3  # beyond one for each feature
@@ -48,7 +48,10 @@ def start(grids: Grids, method: str) -> Phase:
 def _matches(selection: str, k: int, comparison: CohortComparison) -> dict[str, Match]:
     """By reading, the published one first."""
     readings = (MATCHED, HISTORY, LEVEL) if selection == "unknown" else (selection,)
-    return {own: Match(k, comparison.held * (own == MATCHED), own == LEVEL) for own in readings}
+    return {
+        reading: Match(k, comparison.held if reading == MATCHED else 0, reading == LEVEL)
+        for reading in readings
+    }
 
 
 @dataclass
@@ -91,7 +94,7 @@ class ArmsPhase(Phase):
                 fits += found
         for fit in fits:
             fit.begin(self.link, settings.stop_at)
-        return CohortFitPhase(grids, vectors, comparisons, self.link, fits, caveats).go_on()
+        return CohortFitPhase(grids, vectors, comparisons, self.link, fits, caveats).next_phase()
 
     def progress(self) -> str:
         return f"describing {len(self.request.comparisons):,} comparisons"
@@ -148,11 +151,13 @@ class CohortFitPhase(Phase):
     def advance(self, sums: TrialSums) -> Phase:
         first = 0
         for fit in self.running:
-            trials = range(first, first := first + len(fit.trials()))
+            trials = range(first, first + len(fit.trials()))
+            first = trials.stop
             fit.update(np.array([sums.grams[own] for own in trials]), sums.peaks.value[trials])
-        return self.go_on()
+        return self.next_phase()
 
-    def go_on(self) -> Phase:
+    def next_phase(self) -> Phase:
+        """This one while any fit is running, and then the last scan."""
         if self.running:
             return self
         grids, settings = self.grids, self.grids.layout.settings
@@ -232,12 +237,9 @@ class InfluencePhase(Phase):
         grids, averages, readings = self.request.grids, self.request.averages, []
         corrected = grids.layout.settings.variance == "auto"
         for name, reading in self.request.readings.items():
-            summed = sums.spreads[name]
-            spread = (
-                summed.spread(corrected=corrected)
-                if isinstance(summed, ClusterInfluences)
-                else summed
-            )
+            spread = sums.spreads[name]
+            if isinstance(spread, ClusterInfluences):
+                spread = spread.spread(corrected=corrected)
             squares, fourths = spread.powers
             freedom = np.maximum(squares**2 / fourths - 1, 1)
             if not corrected:

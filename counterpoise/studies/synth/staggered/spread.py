@@ -15,7 +15,7 @@ _MOST_CELLS = 4_000_000  # clusters x their sums, in each reading
 
 @dataclass
 class InfluenceSpread:
-    """Sums over independent units."""
+    """The variance of J averages and its degrees of freedom, as sums over independent units."""
 
     variance: VarianceEstimator
     powers: Array  # (2, J): of their weights' squares and fourth powers, for degrees of freedom

@@ -54,17 +54,15 @@ class DoseWeighting:
 
 @dataclass
 class DoseProbe(Measure):
-    """Answers a solver's probe."""
+    """Takes the objective, gradient and Hessian that a solver's probe asks for, over P terms."""
 
     probe: Probe
     terms: DoseTerms
     masses: ArmMasses
 
     def measure(self, rows: Rows) -> Sums:
-        masses, one_pass = (
-            DoseMasses(self.masses),
-            not (self.probe.hessian or self.terms.higher.size),
-        )
+        masses = DoseMasses(self.masses)
+        one_pass = not (self.probe.hessian or self.terms.higher.size)
         parts = [self.terms.of(rows)] if one_pass else self.terms.parts(rows)
         return cast(Sums, reduce(merge, (sums.measure(self.probe, part, masses) for part in parts)))
 

@@ -28,10 +28,8 @@ class Vectors:
     def of(cls, grids: Grids) -> "Vectors":
         census = grids.census
         centers = census.totals / census.present.clip(1)
-        deviation, size = (
-            np.sqrt(census.squares / census.present.sum()),
-            np.abs(centers).max(axis=1),
-        )
+        deviation = np.sqrt(census.squares / census.present.sum())
+        size = np.abs(centers).max(axis=1)
         scales = np.where(deviation > 1e-12 * size, deviation, size + (size == 0))
         return cls(len(grids.covariate_names), centers, scales)
 

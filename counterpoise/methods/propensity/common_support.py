@@ -11,29 +11,30 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.design.column_names import quoted
-from counterpoise.data.kernel import Design, Group
+from counterpoise.data.kernel import Group
 from counterpoise.estimands.estimand import BOTH, CONTROL, TREATED
 from counterpoise.methods import Arms, Failure, Job, Plan, Sample, Work, WorkSums
 from counterpoise.methods.calibration.goal import varying
 from counterpoise.methods.propensity.folds import Folds, Model
 from counterpoise.methods.propensity.logistic import SIGN, LogisticFit, Regressors
+from counterpoise.methods.reference_levels import without_reference_levels
+from counterpoise.methods.worst_features import worst_features
 
 _CERTAIN = 1000.0  # log odds that give a propensity of exactly 0 or 1
 _NO_OVERLAP = 0.05  # a whole log loss below that of this many rows leaves no row in doubt
 _LEAST_SHARE = 1e-4  # of the smaller arm, down to which the precision follows the overlap's mass
-_NAMED = 8
 _RIDGE = 1e-6  # on added features, whose coefficients may have no finite best value
 
 
 @dataclass
-class SharedGroundFit(Job):
+class CommonSupportFit(Job):
     """One group's logistic regression, run until overlap weights balance to `precision`."""
 
     fit: LogisticFit
     precision: float
 
     @classmethod
-    def start(cls, plan: Plan, group: Group) -> "SharedGroundFit":
+    def start(cls, plan: Plan, group: Group) -> "CommonSupportFit":
         sample, folds = plan.sample(group), Folds.of([Model()], plan.settings.seed)
         arms, regressors = Arms.of(plan.estimand, sample), _regressors(plan, sample)
         return cls(LogisticFit.start(arms, regressors, folds, "updated"), plan.settings.stop_at)
@@ -67,8 +68,7 @@ class SharedGroundFit(Job):
         if not self.separated:
             reason = "The logistic model of the treatment did not converge."
             return Failure([reason], ["rescale or cap the covariates that have extreme values"])
-        sizes = np.abs(self.dual[1:])
-        worst = np.argsort(-sizes)[: min(_NAMED, (sizes >= 0.2 * sizes.max()).sum())]
+        worst = worst_features(np.abs(self.dual[1:]))
         names = quoted([plan.design.names[j] for j in worst])
         reason = (
             f"No row could have been in either arm: {names} tells the arm of every row. "
@@ -93,15 +93,3 @@ def _regressors(plan: Plan, sample: Sample) -> Regressors:
     start[0] += math.log(sample.mass((TREATED,)) / sample.mass((CONTROL,)))
     ridge = _RIDGE * np.append(False, ~plan.design.requested) * free
     return Regressors(free, start, np.zeros(len(free)), ridge)
-
-
-def without_reference_levels(free: Array, design: Design, means: Array) -> Array:
-    """(p,) bool. A category's levels sum to 1, so the commonest of those that are free is not."""
-    free = free.copy()
-    for category in design.categories:
-        if not category.times:
-            levels = category.features
-            free[1 + levels.start + np.argmax(np.where(free[1:][levels], means[levels], -1))] = (
-                False
-            )
-    return free
