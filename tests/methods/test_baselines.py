@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from counterpoise.data.kernel.hashing import mix
 from counterpoise.methods.propensity.folds import Folds, Model
-from counterpoise.solvers.hessian_policy import HessianPolicy
+from counterpoise.solvers import HessianPolicy, Newton
 from tests.methods import baseline_oracles as oracle
 from tests.methods.baseline_oracles import POPULATIONS, arrays, estimates, run
 from tests.support import LALONDE, STUDY, make_table
@@ -109,7 +109,10 @@ def test_stragglers_reach_the_same_fit(monkeypatch):
     expected = estimates(run(make_table(), **settings))
     monkeypatch.setattr(HessianPolicy, "choose", HessianPolicy)
     monkeypatch.setattr("counterpoise.methods.propensity.logistic._PATIENCE", 5)
+    adopt, adopted = Newton.adopt, []
+    monkeypatch.setattr(Newton, "adopt", lambda *given: adopted.append(adopt(*given)))
     assert estimates(run(make_table(), **settings)) == pytest.approx(expected, abs=1e-6)
+    assert adopted
 
 
 def test_imbalance_above_the_threshold_is_flagged(lalonde):

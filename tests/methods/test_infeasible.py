@@ -85,7 +85,10 @@ def test_refused_early_with_remedies_that_work(method, make, phrases, remedies):
         flag.replace("-", "_"): value for flag, value in re.findall(r"--([a-z-]+) (\S+)", advice)
     }
     assert offered.keys() == remedies
-    offered.pop("effect_on", None)  # `test_advice.py` follows it
+    # The advice sees only separation by one feature, and in `only_together` it takes two.
+    if offered.pop("effect_on", None) and make is not only_together:
+        overlap = cp.patt(table, **STUDY, effect_on="overlap")
+        assert overlap.estimates.estimate.notna().all()
     for name, value in offered.items():
         assert cp.patt(table, **settings | {name: value}).estimates.estimate.notna().all()
 

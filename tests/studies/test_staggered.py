@@ -134,10 +134,8 @@ def test_a_trend_before_the_start_shows_in_the_placebos():
 
 @pytest.mark.parametrize("method", ["microsynth", "sdid"])
 def test_a_unit_is_no_donor_once_it_has_started(method):
-    data, study = (
-        rollout(200),
-        STUDY | {"method": method, "placebos": 9 * (method == "sdid") or None},
-    )
+    data = rollout(200)
+    study = STUDY | {"method": method, "placebos": 9 if method == "sdid" else None}
     moved = data.assign(y=data.y + 100 * ((data.adopted == 9) & (data.time >= 9)))
     found, expected = (cp.synth(own, **study).tables["cohorts"].estimate for own in (moved, data))
     np.testing.assert_allclose(found - expected, [0, 0, 100], atol=1e-6)
