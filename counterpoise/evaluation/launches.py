@@ -72,7 +72,7 @@ class Launches:
             )
         splits = source.splits(source.schema([column]))
         batches = (batch for split in splits for batch in regroup.batches(split))
-        units = [own for batch in batches for own in columns.keys(batch.table[column]).to_pylist()]
+        units = [key for batch in batches for key in columns.keys(batch.table[column]).to_pylist()]
         if not units:
             raise InputError(f"{flag(setting)} has no rows.")
         return self._positions(list(map(spelled, units)), setting)

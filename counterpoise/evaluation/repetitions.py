@@ -49,7 +49,7 @@ class Pool:
         models = {s: Models(population, training, s, settings) for s in settings.specifications}
         log.info(f"drawing a pool of {rows:,} rows")
         self.table = pa.concat_tables(population.held_out(rows)).select(population.covariates)
-        self.truths = {name: own.truth(self.table) for name, own in models.items()}
+        self.truths = {name: model.truth(self.table) for name, model in models.items()}
         for truth in self.truths.values():
             if len(without_lift := np.flatnonzero(truth.propensity @ truth.expected <= 0)):
                 outcome = population.roles.outcomes[without_lift[0]]
@@ -96,12 +96,12 @@ class Pool:
             return [{"method": method, "reason": str(error)} for method in settings.methods]
         estimates = {(r["method"], r["outcome"]): r for r in summary["estimates"]}
         records = []
-        for own in summary["methods"]:
-            records.append({"method": own["method"], "reason": own["reason"]})
-            if own["reason"] is None:
-                records[-1]["measures"] = own["measures"]
+        for fit in summary["methods"]:
+            records.append({"method": fit["method"], "reason": fit["reason"]})
+            if fit["reason"] is None:
+                records[-1]["measures"] = fit["measures"]
                 records[-1]["outcomes"] = [
-                    _outcome(estimates[own["method"], o], estimates[own["method"], o + _NOISE_FREE])
+                    _outcome(estimates[fit["method"], o], estimates[fit["method"], o + _NOISE_FREE])
                     for o in roles.outcomes
                 ]
         return records

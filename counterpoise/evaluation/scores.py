@@ -17,7 +17,7 @@ def score_tables(records: list[dict[str, Any]]) -> dict[str, pd.DataFrame]:
     fits = pd.DataFrame([r | r.get("measures", {}) for r in records])
     fits = fits.reindex(columns=[*keys, *MEASURES, "reason"]).astype(dict.fromkeys(MEASURES, float))
     lifts = pd.DataFrame(
-        [r | own for r in records for own in r.get("outcomes", ())],
+        [r | outcome for r in records for outcome in r.get("outcomes", ())],
         columns=[*keys, "outcome", *_OF_OUTCOME],
     ).astype(dict.fromkeys(_OF_OUTCOME, float) | {"rows": int})
     weights = _weights(fits)

@@ -21,7 +21,7 @@ from counterpoise.data.sources.bigquery_client import (
     SCHEME,
     Connection,
     best_effort,
-    identifier,
+    quoted,
     reported,
 )
 from counterpoise.errors import InputError
@@ -94,11 +94,11 @@ class Dataset:
                 if self._prepare(table, loaded[table][1] if table in loaded else None)
             ]
             for table, (draft, types) in loaded.items():
-                columns = ", ".join(map(identifier, types))
+                columns = ", ".join(map(quoted, types))
                 statements.append(
-                    f"INSERT INTO {self._identifier(table)} (run_date, run_id, {columns}) "
+                    f"INSERT INTO {self._quoted(table)} (run_date, run_id, {columns}) "
                     f"SELECT {self._date}, '{bytes.fromhex(run).hex()}', {columns} "
-                    f"FROM {identifier(draft)}"
+                    f"FROM {quoted(draft)}"
                 )
             self.connection.query(
                 ";\n".join(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])
@@ -108,14 +108,14 @@ class Dataset:
     def _date(self) -> str:
         return f"DATE '{date.fromisoformat(self.day)}'"
 
-    def _identifier(self, table: str) -> str:
-        return identifier(f"{self.name}.{table}")
+    def _quoted(self, table: str) -> str:
+        return quoted(f"{self.name}.{table}")
 
     def _delete(self, table: str) -> str:
-        return f"DELETE FROM {self._identifier(table)} WHERE run_date = {self._date}"
+        return f"DELETE FROM {self._quoted(table)} WHERE run_date = {self._date}"
 
     def _has_day(self, table: str) -> bool:
-        select = f"SELECT 1 AS found FROM {self._identifier(table)} WHERE run_date = {self._date}"
+        select = f"SELECT 1 AS found FROM {self._quoted(table)} WHERE run_date = {self._date}"
         return bool(self.connection.query(f"{select} LIMIT 1"))
 
     def _columns(self, table: str) -> Types:
@@ -155,8 +155,8 @@ class Dataset:
                 )
         for name, kind in types.items():
             if name.lower() not in known:
-                change = f"ADD COLUMN IF NOT EXISTS {identifier(name)} {kind}"
-                self.connection.query(f"ALTER TABLE {self._identifier(table)} {change}")
+                change = f"ADD COLUMN IF NOT EXISTS {quoted(name)} {kind}"
+                self.connection.query(f"ALTER TABLE {self._quoted(table)} {change}")
         return True
 
     def _draft(self, drafts: ExitStack, types: Types) -> str:

@@ -31,13 +31,13 @@ def read_history(root: str) -> History:
         folders = _result_folders(root, pool)
         found = list(pool.map(lambda folder: _night(root, folder), folders))
     nights: dict[date, Night] = {}
-    for night in (own for own in found if isinstance(own, Night)):
+    for night in (entry for entry in found if isinstance(entry, Night)):
         if (other := nights.setdefault(night.day, night)) is not night:
             raise InputError(
                 f"{other.folder} and {night.folder} in {root} are both results for {night.day}. "
                 "Give a folder that holds one study, with one result for each date."
             )
-    passed_over = [own for own in found if isinstance(own, str)]
+    passed_over = [entry for entry in found if isinstance(entry, str)]
     if not nights:
         advice = "Give the ROOT of a study's --output ROOT/{run_date}."
         raise InputError(" ".join([f"{root} holds no dated result.", advice, *passed_over[:3]]))

@@ -22,7 +22,7 @@ _Records = list[dict[str, Any]]  # one feature's rows of the balance table
 def arm_rows(summary: dict[str, Any]) -> dict[str, int]:
     """Each arm's rows. The methods of a comparison share theirs."""
     holders = [summary, *summary.get("methods", [])]
-    arms: dict[str, Any] = next((own["arms"] for own in holders if own.get("arms")), {})
+    arms: dict[str, Any] = next((holder["arms"] for holder in holders if holder.get("arms")), {})
     return {name: arm["rows"] for name, arm in arms.items()}
 
 

@@ -62,13 +62,13 @@ class Published:
 
     def unchanged_files(self) -> set[str]:
         """Those still as they were written."""
-        own = {
+        unchanged = {
             name
             for name, written in self.digests.items()
             if (content := read_bytes(f"{self.folder}/{name}")) is not None
             and digest(content) == written
         }
-        return own | {SUMMARY} if self.run else own
+        return unchanged | {SUMMARY} if self.run else unchanged
 
     def require_room(self, names: Iterable[str], *, overwrite: bool) -> set[str]:
         """Refuse to write these names over anything but our own files, which this returns."""
@@ -76,15 +76,15 @@ class Published:
             raise InputError(
                 f"{self.folder} already holds a result. Pass --overwrite to replace it."
             )
-        own = self.unchanged_files()
-        for name in sorted(set(names) - own):
+        ours = self.unchanged_files()
+        for name in sorted(set(names) - ours):
             if exists(f"{self.folder}/{name}"):
                 why = "was changed after it was written" if name in self.digests else "is not ours"
                 raise InputError(
                     f"{self.folder}/{name} {why}, and this run would replace it. Move it away, or "
                     "choose another --output."
                 )
-        return own
+        return ours
 
 
 def weights_folder(run: str) -> str:

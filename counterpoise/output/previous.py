@@ -121,6 +121,6 @@ def _nulls_in(column: str, shape: InputShape) -> str:
     if column != DROPPED_ROWS:
         return f"{column!r} is null in"
     # With --missing random, a covariate that had nulls keeps their indicator, now all zeros.
-    suspects = [repr(name) for name, own in shape.nulls.items() if name and not own[None]]
+    suspects = [repr(name) for name, shares in shape.nulls.items() if name and not shares[None]]
     cause = f", for nulls in {', '.join(suspects[:_NAMED])}," if suspects else ""
     return f"The study dropped{cause}"

@@ -90,8 +90,8 @@ def _points(reading: ReportData) -> tuple[list[str], list[list[str]], int]:
     """Some points of each curve, as a table."""
     rows = []
     for outcome, grouped in groupby(reading.rows("curve"), lambda row: row["outcome"]):
-        own = list(grouped)
-        for row in own[:: (len(own) - 1) // _POINTS + 1]:
+        curve = list(grouped)
+        for row in curve[:: (len(curve) - 1) // _POINTS + 1]:
             rows.append([outcome, f"{row['dose']:,.10g}", *_figures(row)])
     return ["Outcome", "Dose", "Mean", f"{reading.level} interval"], rows[:_MOST_ROWS], 1
 

@@ -63,6 +63,8 @@ class Balance(beam.PTransform):
 
 
 class _Elements(Source):
+    """Stands for a PCollection while the study is planned, and notes the columns that it needs."""
+
     rows, ordered = None, False
 
     def __init__(self, schema: pa.Schema) -> None:

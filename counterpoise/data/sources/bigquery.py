@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from counterpoise.data.columns import conform
 from counterpoise.data.source import Batch, Source, Split, batch_rows
-from counterpoise.data.sources.bigquery_client import SCHEME, Connection, identifier, reported
+from counterpoise.data.sources.bigquery_client import SCHEME, Connection, quoted, reported
 from counterpoise.data.sources.bigquery_query import QueryRows, drop_dataset, every_partition
 from counterpoise.errors import InputError
 from counterpoise.settings.running import PROJECT, RunSettings
@@ -115,7 +115,7 @@ class BigQuerySource(Source):
         self._table, self.rows = table, table.num_rows
         self.names = [field.name for field in table.schema]
         if table.table_type not in _READABLE:
-            rows = " WHERE ".join(filter(None, [identifier(name), every_partition(table)]))
+            rows = " WHERE ".join(filter(None, [quoted(name), every_partition(table)]))
             self._query = QueryRows(self._connection, rows, self._scratch)
         # The rows of a view, and rows that were streamed in, change with no sign in the metadata.
         settled = self._query is None and table.streaming_buffer is None

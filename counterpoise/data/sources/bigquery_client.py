@@ -22,13 +22,9 @@ _PATIENCE_SECONDS, _EMULATOR_PATIENCE_SECONDS = 120, 10
 _ATTEMPTS = 10  # at a job, with pauses that come to about four minutes
 # The reasons, in BigQuery's table of errors, whose remedy is to try again.
 _TRANSIENT = {
-    "backendError",
-    "badGateway",
-    "internalError",
-    "rateLimitExceeded",
-    "tableUnavailable",
-}
-_TRANSIENT |= {"jobBackendError", "jobInternalError", "jobRateLimitExceeded"}
+    "backendError", "badGateway", "internalError", "rateLimitExceeded", "tableUnavailable",
+    "jobBackendError", "jobInternalError", "jobRateLimitExceeded",
+}  # fmt: skip
 _CONFLICT = re.compile("due to concurrent update")  # it has no reason but invalidQuery
 
 _T = TypeVar("_T")
@@ -137,7 +133,7 @@ def _reader(connection: Connection) -> Any:
     return BigQueryReadClient(transport=transports.BigQueryReadGrpcTransport(channel=channel))
 
 
-def identifier(name: str) -> str:
+def quoted(name: str) -> str:
     """An identifier that is only ever a name, whatever characters it has."""
     escapes = {"\\": "\\\\", "`": "\\`", "\n": "\\n", "\r": "\\r"}
     return f"`{name.translate(str.maketrans(escapes))}`"
@@ -155,7 +151,9 @@ def is_transient(error: Exception) -> bool:
 
 
 def _reasons(error: Exception) -> set[Any]:
-    return {own.get("reason") for own in getattr(error, "errors", ()) if isinstance(own, dict)}
+    return {
+        detail.get("reason") for detail in getattr(error, "errors", ()) if isinstance(detail, dict)
+    }
 
 
 @contextmanager

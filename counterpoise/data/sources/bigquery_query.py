@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from counterpoise.data.sources.bigquery_client import Connection, best_effort, identifier
+from counterpoise.data.sources.bigquery_client import Connection, best_effort, quoted
 from counterpoise.errors import InputError
 
 # Strings, quoted names and comments: a semicolon in one of these ends no statement.
@@ -68,7 +68,7 @@ class QueryRows:
 
         while True:
             without = (
-                f" EXCEPT ({', '.join(map(identifier, self.protected))})" if self.protected else ""
+                f" EXCEPT ({', '.join(map(quoted, self.protected))})" if self.protected else ""
             )
             try:
                 trial = self.connection.dry_run(self._select(f"*{without}"))
@@ -93,10 +93,8 @@ class QueryRows:
                 return table
         self.connection.with_retries(self._create_dataset)
         name = f"{self.dataset}.rows_{len(self._copies)}"
-        select = self._select(", ".join(map(identifier, columns)))
-        self.connection.query(
-            f"CREATE OR REPLACE TABLE {identifier(name)} AS {select}", self.location
-        )
+        select = self._select(", ".join(map(quoted, columns)))
+        self.connection.query(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}", self.location)
         table = self.connection.client.get_table(name, retry=self.connection.retry)
         self._copies[frozenset(self.types if self.whole else columns)] = table
         return table
@@ -133,9 +131,9 @@ def every_partition(table: Any) -> str:
     hive = external and external.hive_partitioning
     partitioning = table.time_partitioning or table.range_partitioning
     if hive and hive.require_partition_filter:
-        column = identifier(hive.to_api_repr()["fields"][0])
+        column = quoted(hive.to_api_repr()["fields"][0])
     elif partitioning and table.require_partition_filter:
-        column = identifier(partitioning.field) if partitioning.field else "_PARTITIONTIME"
+        column = quoted(partitioning.field) if partitioning.field else "_PARTITIONTIME"
     else:
         return ""
     return f"{column} IS NULL OR {column} IS NOT NULL"

@@ -35,7 +35,9 @@ class PowerCorrelations:
         chosen = dict.fromkeys(map(tuple, terms.higher.T.tolist()))
         for at in np.argsort(-sizes, axis=None)[: np.count_nonzero(sizes > _NOTICED)].tolist():
             power, feature = divmod(at, len(balanced))
-            more = dict.fromkeys((j, own) for j in range(2, power + 1) for own in (0, feature))
+            more = dict.fromkeys(
+                (j, factor) for j in range(2, power + 1) for factor in (0, feature)
+            )
             if len(chosen | more) <= most:
                 chosen |= more
         return np.array(list(chosen), int).reshape(-1, 2).T[:, terms.higher.shape[1] :]

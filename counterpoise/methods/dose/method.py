@@ -115,13 +115,13 @@ class DoseMethod(Method):
         }
 
     def update(self, sums: WorkSums) -> None:
-        own: dict[str, Any] = sums[TREATED]
-        if "normal" in own:
-            self._regress(own["normal"])
-        elif "residuals" in own:
-            self._finish(own["residuals"])
+        found: dict[str, Any] = sums[TREATED]
+        if "normal" in found:
+            self._regress(found["normal"])
+        elif "residuals" in found:
+            self._finish(found["residuals"])
         else:
-            self.balancing.update(own)
+            self.balancing.update(found)
 
     def _regress(self, sums: NormalSums) -> None:
         """Products with the dose would change what the line's slope means, so it has none."""

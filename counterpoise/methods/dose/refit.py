@@ -33,7 +33,7 @@ class TallyPowers(Measure):
     multipliers: Multipliers
 
     def measure(self, rows: Rows) -> Tally:
-        changed = WithOutcomes(rows, lambda own: self.powers.at(doses_of(own)))
+        changed = WithOutcomes(rows, lambda part: self.powers.at(doses_of(part)))
         return TallyMeasure(self.multipliers, None).measure(changed)
 
 
@@ -86,13 +86,13 @@ class DoseRefit(Refit):
         return {}
 
     def update(self, sums: WorkSums) -> None:
-        ((name, own),) = sums[TREATED].items()
+        ((name, found),) = sums[TREATED].items()
         if name == "powers":
-            self._start_solver(own.outcomes / own.mass[:, None])
+            self._start_solver(found.outcomes / found.mass[:, None])
         elif name == "probe":
-            self.solver.update(own)
+            self.solver.update(found)
         else:
-            self._regress(own)
+            self._regress(found)
 
     @property
     def _features(self) -> Array:
@@ -125,8 +125,10 @@ class DoseRefit(Refit):
     def _regress(self, sums: dict[int, Array]) -> None:
         alphas, solved = [], self.solver.status == SOLVED
         for i, response in enumerate(self.fitted.responses):
-            own = np.where(solved[:, None, None], sums[i], 0)
-            change = np.linalg.pinv(own[..., : response.size], 1e-8) @ own[..., response.size :]
+            totals = np.where(solved[:, None, None], sums[i], 0)
+            change = (
+                np.linalg.pinv(totals[..., : response.size], 1e-8) @ totals[..., response.size :]
+            )
             change += np.moveaxis(
                 response.through_means(lambda duals: duals @ self._features.T), 2, 0
             )

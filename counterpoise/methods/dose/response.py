@@ -139,7 +139,7 @@ class Response:
         )
         heavy = np.flatnonzero(each > len(self.free) ** 2 / _LEVERAGE_WORK)
         for span in spans_of(len(heavy), max(_CELLS // len(self.free), 256)):
-            own = heavy[span]
-            values = np.vstack([found.basis[:, own], rows.subset(own).values(self.terms.scaler)])
-            leverage[own] = each[own] * np.sum(values * (self.inverse @ values), axis=0)
+            some = heavy[span]
+            values = np.vstack([found.basis[:, some], rows.subset(some).values(self.terms.scaler)])
+            leverage[some] = each[some] * np.sum(values * (self.inverse @ values), axis=0)
         return np.asarray(leverage)

@@ -190,7 +190,7 @@ class DoseRows:
         square = np.block([[plain, mixed], [mixed, dosed]])
         if not len(self._higher):
             return square
-        strips = np.array([self._strip(own) for own in weights])
+        strips = np.array([self._strip(line) for line in weights])
         return np.block([[square, strips[..., : square.shape[1]].swapaxes(1, 2)], [strips]])
 
     def _strip(self, weights: Array) -> Array:

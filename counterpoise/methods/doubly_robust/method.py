@@ -71,12 +71,12 @@ class DoublyRobustWeights(Weights):
         self.relaxed = self.inner.relaxed
 
     def apply(self, rows: Rows) -> Applied:
-        own, masses = self.corrections.get(rows.arm), rows.masses
-        applied = self.inner.apply(own.model.adjusted(rows) if own else rows)
+        fitted, masses = self.corrections.get(rows.arm), rows.masses
+        applied = self.inner.apply(fitted.model.adjusted(rows) if fitted else rows)
         population = list(self.arms.estimand.population)
-        if own:
+        if fitted:
             share = masses / self.arms.masses[rows.arm]
-            applied.influence[rows.arm] += share * own.through_beta(rows)
+            applied.influence[rows.arm] += share * fitted.through_beta(rows)
         if rows.arm in population:
             share = masses / self.arms.masses[population].sum()
             for arm, correction in self.corrections.items():
@@ -134,13 +134,13 @@ class DoublyRobust(Method):
     def work(self) -> Work:
         arms, fitted = self.arms, self.arms.estimand.fitted
         if not self.models:
-            own: Work = {
+            regressions: Work = {
                 arm: {"normal": NormalEquations(arms.scaler, arms.masses[arm], arms.plain[arm])}
                 for arm in fitted
             }
             work = self.inner.work()
             blind = all(m.blind for measures in work.values() for m in measures.values())
-            return dict(merge(own, work)) if blind else own
+            return dict(merge(regressions, work)) if blind else regressions
         if work := self.inner.work():
             return _adjusted(work, self.models)
         if self.corrections or self.undetermined or self.inner.failed:
@@ -150,14 +150,14 @@ class DoublyRobust(Method):
     def update(self, sums: WorkSums) -> None:
         if not self.models:
             self._regress({arm: sums[arm]["normal"] for arm in self.arms.estimand.fitted})
-            rest = {a: {n: own[n] for n in own if n != "normal"} for a, own in sums.items()}
+            rest = {a: {n: found[n] for n in found if n != "normal"} for a, found in sums.items()}
             if any(rest.values()):
-                self.inner.update({arm: own for arm, own in rest.items() if own})
+                self.inner.update({arm: found for arm, found in rest.items() if found})
         elif self.inner.work():
             self.inner.update(sums)
         else:
-            for arm, own in sums.items():
-                gap = self.arms.target - own["total"]
+            for arm, found in sums.items():
+                gap = self.arms.target - found["total"]
                 lever = solve_on(self.grams.pop(arm), self.free, gap[None])[0]
                 self.corrections[arm] = Correction(self.models[arm], lever)
 
@@ -214,17 +214,20 @@ class DoublyRobustRefit(Refit):
 
     def work(self) -> Work:
         if self.tallied:
-            models = {arm: own.model for arm, own in self.corrections.items()}
+            models = {arm: correction.model for arm, correction in self.corrections.items()}
             return _adjusted(self.inner.work(), models)
         pairs = self.corrections.items()
-        return {arm: {"tally": TallyMeasure(self.multipliers, None, own)} for arm, own in pairs}
+        return {
+            arm: {"tally": TallyMeasure(self.multipliers, None, correction)}
+            for arm, correction in pairs
+        }
 
     def update(self, sums: WorkSums) -> None:
         if self.tallied:
             self.inner.update(sums)
             return
-        for arm, own in sums.items():
-            self.shifts[:, arm] += own["tally"].outcomes / own["tally"].mass[:, None]
+        for arm, found in sums.items():
+            self.shifts[:, arm] += found["tally"].outcomes / found["tally"].mass[:, None]
         self.tallied = True
 
     def means(self) -> Array:
@@ -235,7 +238,7 @@ def _adjusted(work: Work, models: dict[int, OutcomeModel]) -> Work:
     return {
         arm: {
             name: m if m.blind or arm not in models else Adjusted(m, models[arm])
-            for name, m in own.items()
+            for name, m in measures.items()
         }
-        for arm, own in work.items()
+        for arm, measures in work.items()
     }

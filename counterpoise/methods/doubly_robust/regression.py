@@ -63,7 +63,7 @@ class OutcomeModel:
 
     def adjusted(self, rows: Rows) -> Rows:
         """The rows with outcomes whose weighted mean is the doubly robust one."""
-        return WithOutcomes(rows, lambda own: own.outcomes - self.excess(own))
+        return WithOutcomes(rows, lambda part: part.outcomes - self.excess(part))
 
 
 class WithOutcomes(Rows):

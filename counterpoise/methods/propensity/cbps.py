@@ -174,7 +174,9 @@ class CbpsRefit(IpwRefit):
         return Odds(self.fit.arms, self.fit.folds, np.array([step.dual for step in self.seconds]))
 
     def work(self) -> Work:
-        measures = {str(i): own for i, step in enumerate(self.seconds) if (own := step.measure())}
+        measures = {
+            str(i): measure for i, step in enumerate(self.seconds) if (measure := step.measure())
+        }
         return _in_both_arms(measures) if measures else super().work()
 
     def update(self, sums: WorkSums) -> None:

@@ -83,11 +83,11 @@ def _regressors(plan: Plan, sample: Sample) -> Regressors:
     start, flags = np.zeros(len(free)), free[1:] & pooled.two_valued
     for arm, moments in sample.moments.items():
         for j in np.flatnonzero(flags & moments.constant):
-            own = moments.low[j]
-            other = pooled.low[j] if own == pooled.high[j] else pooled.high[j]
-            slope = SIGN[arm] * _CERTAIN / (other - own)
+            value = moments.low[j]
+            other = pooled.low[j] if value == pooled.high[j] else pooled.high[j]
+            slope = SIGN[arm] * _CERTAIN / (other - value)
             start[1 + j] += slope * scaler.scale[j]
-            start[0] += slope * (scaler.center[j] - own)
+            start[0] += slope * (scaler.center[j] - value)
             free[1 + j] = False
     free = without_reference_levels(free, plan.design, pooled.mean)
     start[0] += math.log(sample.mass((TREATED,)) / sample.mass((CONTROL,)))

@@ -270,7 +270,7 @@ def _facts(model: Model) -> dict[str, Any]:
 
 def _check_size(plan: Plan, model: Model, tune: bool) -> None:
     groups, width = len(plan.groups), len(plan.design.names)
-    folds = max(own.folds for own in (GRID if tune else [model]))
+    folds = max(point.folds for point in (GRID if tune else [model]))
     members = folds * (plan.settings.bootstrap or 1)
     if tune:
         members = max(members, sum(point.folds for point in GRID))

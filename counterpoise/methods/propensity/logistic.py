@@ -120,19 +120,19 @@ class LogisticFit(Job):
         return self._probing(dataclasses.replace(probe, members=self.solver.members))
 
     def update(self, sums: WorkSums) -> None:
-        solver, own = self.solver, self.stragglers
-        (own or solver).update(self.probed(sums))
-        if own:
-            solver.adopt(self.among, own)
+        solver, stragglers = self.solver, self.stragglers
+        (stragglers or solver).update(self.probed(sums))
+        if stragglers:
+            solver.adopt(self.among, stragglers)
         elif solver.policy.kind == "borrowed" and len(solver.imbalances) >= _PATIENCE:
             self._set_apart(solver.members)
 
     def _set_apart(self, members: Array) -> None:
         whole, width = self.solver.problem, len(self.regressors.free)
         if 0 < len(members) <= max(_STRAGGLER_CELLS // width**2, 1):
-            own = {name: getattr(whole, name)[members] for name in ("target", "slack", "ridge")}
+            parts = {name: getattr(whole, name)[members] for name in ("target", "slack", "ridge")}
             policy = HessianPolicy("exact", self.arms.rows, width, len(members))
-            problem, duals = dataclasses.replace(whole, **own), self.solver.dual[members]
+            problem, duals = dataclasses.replace(whole, **parts), self.solver.dual[members]
             self.stragglers, self.among = Newton.start(problem, policy, duals), members
 
     def curvature_work(self) -> Work:

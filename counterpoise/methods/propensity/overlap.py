@@ -145,9 +145,9 @@ class OverlapMethod(Method):
     def _finish(self, sums: WorkSums) -> None:
         arms, free = self.model.fit.arms, self.model.fit.regressors.free
         found: list[OverlapSums] = [sums[arm]["overlap"] for arm in BOTH]
-        norms = np.array([own.weighted[0] for own in found])
-        shifts = np.array([own.weighted[1:] / own.weighted[0] for own in found])
-        slopes = np.array([own.slopes for own in found]) / norms[CONTROL]
+        norms = np.array([side.weighted[0] for side in found])
+        shifts = np.array([side.weighted[1:] / side.weighted[0] for side in found])
+        slopes = np.array([side.slopes for side in found]) / norms[CONTROL]
         slopes[:, 1:] -= shifts[..., None] * slopes[:, :1]
         leverages = {}
         if shifts.size:
@@ -156,9 +156,9 @@ class OverlapMethod(Method):
             hessian *= arms.masses.min() / norms[CONTROL]
             slopes = solve_on(hessian, free, slopes.reshape(-1, len(free))).reshape(slopes.shape)
             leverages = {
-                arm: Leverage.of(hessian, free, own.concentration, norms[arm])
-                for arm, own in enumerate(found)
-                if own.concentration is not None
+                arm: Leverage.of(hessian, free, side.concentration, norms[arm])
+                for arm, side in enumerate(found)
+                if side.concentration is not None
             }
         fitted = (arms.plain + shifts, slopes[:, 1:], slopes[CONTROL, 0], leverages)
         self.result = OverlapWeights(arms, self.model.dual, norms, *fitted)

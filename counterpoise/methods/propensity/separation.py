@@ -58,9 +58,9 @@ class Obstacle:
 def by_one_feature(estimand: Estimand, sample: Sample, modelled: Array) -> Obstacle | None:
     """Separation that the ranges show, such as a category that only treated rows have."""
     for arm in estimand.fitted:
-        own, other = sample.moments[arm], sample.moments[1 - arm]
-        above = (other.low >= own.high) & (other.high > own.high)
-        below = (other.high <= own.low) & (other.low < own.low)
+        weighted, other = sample.moments[arm], sample.moments[1 - arm]
+        above = (other.low >= weighted.high) & (other.high > weighted.high)
+        below = (other.high <= weighted.low) & (other.low < weighted.low)
         # A level that only the other arm has also makes its complement look separated.
         for apart in (above & modelled, below & modelled):
             if apart.any():

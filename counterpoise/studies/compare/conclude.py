@@ -39,31 +39,31 @@ def compared(settings: CompareSettings, studies: dict[str, Study]) -> Conclusion
     first = next(iter(found.values())).facts
     estimates = [
         replace(estimate, labels=estimate.labels | {"method": method})
-        for method, own in found.items()
-        for estimate in own.estimates
+        for method, result in found.items()
+        for estimate in result.estimates
     ]
     caveats = [
         Caveat("failed", f"{m} failed, so it has no estimate and no weights.") for m in stopped
     ]
     caveats += [
-        Caveat(c.kind, f"{m}: {c.message}") for m, own in found.items() for c in own.caveats
+        Caveat(c.kind, f"{m}: {c.message}") for m, result in found.items() for c in result.caveats
     ]
     summary = {key: first[key] for key in _COMMON} | {"study": settings.study, "methods": methods}
     summary["settings"] = settings.recorded()
     weighted = "control" if settings.effect_on == "treated" else "treated"
-    for own in methods:
-        own["measures"] = measures_of(own, weighted) if own["method"] in found else {}
+    for record in methods:
+        record["measures"] = measures_of(record, weighted) if record["method"] in found else {}
     tables = {"methods": _methods_table(methods)} | {n: _stacked(n, found) for n in _TABLES}
     return Conclusion(estimates, caveats, summary, tables)
 
 
 def _method_summary(method: str, found: dict[str, Conclusion], study: Study) -> dict[str, Any]:
-    own = {k: v for k, v in study.findings().summary.items() if k not in _COMMON + _REPLACED}
+    summary = {k: v for k, v in study.findings().summary.items() if k not in _COMMON + _REPLACED}
     # A doubly robust estimate has the weights of its twin, and so their diagnostics.
     twin = found.get(weighting_of(method), found[method]).facts
     if "diagnostics" in twin:
-        own["diagnostics"] = twin["diagnostics"]
-    return own
+        summary["diagnostics"] = twin["diagnostics"]
+    return summary
 
 
 def _methods_table(methods: list[dict[str, Any]]) -> pa.Table:
@@ -72,12 +72,12 @@ def _methods_table(methods: list[dict[str, Any]]) -> pa.Table:
         + [(name, pa.float64()) for name in MEASURES]
         + [("reason", pa.string())]
     )
-    return pa.Table.from_pylist([own | own["measures"] for own in methods], schema)
+    return pa.Table.from_pylist([method | method["measures"] for method in methods], schema)
 
 
 def _stacked(name: str, found: dict[str, Conclusion]) -> pa.Table:
     tables = [
-        own.tables[name].add_column(0, "method", pa.repeat(method, len(own.tables[name])))
-        for method, own in found.items()
+        result.tables[name].add_column(0, "method", pa.repeat(method, len(result.tables[name])))
+        for method, result in found.items()
     ]
     return pa.concat_tables(tables, promote_options="permissive")

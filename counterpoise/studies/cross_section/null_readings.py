@@ -111,38 +111,39 @@ def spanning(found: Conclusion, complete: list[Estimate]) -> Conclusion:
     return replace(found, estimates=_adjusted(estimates), caveats=caveats)
 
 
-def _distance(own: Estimate, other: Estimate) -> float:
+def _distance(estimate: Estimate, other: Estimate) -> float:
     """In standard errors. The complete rows are among all, so the variances subtract."""
-    assert own.std_error and other.std_error and own.estimate is not None
-    variance = max(other.std_error**2 - own.std_error**2, 0.04 * own.std_error**2)
-    return abs((other.estimate or 0) - own.estimate) / math.sqrt(variance)
+    assert estimate.std_error and other.std_error and estimate.estimate is not None
+    variance = max(other.std_error**2 - estimate.std_error**2, 0.04 * estimate.std_error**2)
+    return abs((other.estimate or 0) - estimate.estimate) / math.sqrt(variance)
 
 
-def _widened(own: Estimate, other: Estimate, share: float) -> Estimate:
+def _widened(estimate: Estimate, other: Estimate, share: float) -> Estimate:
     """With each end moved outwards by this share of the way to the other's."""
     ends: dict[str, Any] = {}
     for name in ("ci_low", "ci_high", "lift_ci_low", "lift_ci_high"):
-        mine, theirs = getattr(own, name), getattr(other, name)
+        mine, theirs = getattr(estimate, name), getattr(other, name)
         if mine is not None and theirs is not None:
             outermost = min if name.endswith("low") else max
             ends[name] = outermost(mine, mine + share * (theirs - mine))
-    if own.p_value is not None and other.p_value is not None:
-        both, sign = (own, other), math.copysign(1, own.estimate or 0)
+    if estimate.p_value is not None and other.p_value is not None:
+        both, sign = (estimate, other), math.copysign(1, estimate.estimate or 0)
         scores = [-ndtri(max(e.p_value or 0, 1e-300) / 2) * np.sign(e.estimate or 0) for e in both]
         errors = np.array([1 - share, share]) * [e.std_error for e in both]
         score = sign * np.average(scores, weights=errors)
-        ends["p_value"] = max(own.p_value, min(float(2 * ndtr(-score)), 1.0))
-    return replace(own, **ends)
+        ends["p_value"] = max(estimate.p_value, min(float(2 * ndtr(-score)), 1.0))
+    return replace(estimate, **ends)
 
 
 def _adjusted(estimates: list[Estimate]) -> list[Estimate]:
     """With the adjusted p-values made again from those that were widened."""
     families: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    for i, own in enumerate(estimates):
-        families[tuple(own.labels.items())].append(i)
-    adjusted = np.array([own.p_value for own in estimates], float)
+    for i, estimate in enumerate(estimates):
+        families[tuple(estimate.labels.items())].append(i)
+    adjusted = np.array([estimate.p_value for estimate in estimates], float)
     for members in families.values():
         adjusted[members] = false_discovery_adjusted(adjusted[members])
     return [
-        replace(own, p_value_adjusted=finite(p)) for own, p in zip(estimates, adjusted, strict=True)
+        replace(estimate, p_value_adjusted=finite(p))
+        for estimate, p in zip(estimates, adjusted, strict=True)
     ]

@@ -85,7 +85,7 @@ class QuantileSearch(Measure):
         """For each column, its distinct quantiles as (probability, value)."""
         cuts: dict[str, list[tuple[float, float]]] = {}
         for slot, probability, value in zip(self.slots, self.probabilities, self.low, strict=True):
-            own = cuts.setdefault(names[slot], [])
-            if not own or own[-1][1] != value:
-                own.append((float(probability), float(value)))
+            found = cuts.setdefault(names[slot], [])
+            if not found or found[-1][1] != value:
+                found.append((float(probability), float(value)))
         return cuts

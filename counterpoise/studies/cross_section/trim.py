@@ -49,15 +49,15 @@ class PropensityPhase(Phase):
     doing = "fitting the propensity to trim by"
 
     def scan(self) -> Scan:
-        work = {group: own for group, fit in self.fits.items() if (own := fit.work())}
+        work = {group: wanted for group, fit in self.fits.items() if (wanted := fit.work())}
         return self.plan.scan(work or {g: job.fit.curvature_work() for g, job in self.fits.items()})
 
     def advance(self, sums: dict[Group, WorkSums]) -> Phase:
         if not any(fit.work() for fit in self.fits.values()):
-            models = {group: self._model(group, own) for group, own in sums.items()}
+            models = {group: self._model(group, found) for group, found in sums.items()}
             return TrimPhase(self.plan, models)
-        for group, own in sums.items():
-            self.fits[group].update(own)
+        for group, found in sums.items():
+            self.fits[group].update(found)
         return self
 
     def _model(self, group: Group, sums: WorkSums) -> TrimModel:
@@ -115,7 +115,7 @@ class TrimPhase(Phase):
         shards = {shard.name: shard for shard in sums.shards}
         in_order = [shards[shard.name] for shard in read.shards]
         profile = replace(kept_profile(plan, sums.totals, sums.moments, _refusal), shards=in_order)
-        values = {own.name: getattr(plan, own.name) for own in fields(plan)}
+        values = {member.name: getattr(plan, member.name) for member in fields(plan)}
         untrimmed = replace(plan, profile=replace(read, shards=[]))
         spent = [shard.part(arm) for shard in read.shards for arm in shard.arms if arm != DROPPED]
         trimmed = TrimmedPlan(**values, models=self.models, untrimmed=untrimmed)

@@ -45,10 +45,10 @@ class DoseBalance:
         def average(arrays: list[Array]) -> Array:
             return np.asarray(np.average(arrays, axis=0, weights=shares))
 
-        powers = dict.fromkeys(name for own in balances for name in own.correlations)
+        powers = dict.fromkeys(name for balance in balances for name in balance.correlations)
         return cls(
-            average([own.means for own in balances]),
-            average([own.shifts for own in balances]),
+            average([balance.means for balance in balances]),
+            average([balance.shifts for balance in balances]),
             {n: average([b.correlations.get(n, 0 * b.means) for b in balances]) for n in powers},
         )
 
@@ -85,9 +85,11 @@ def balance_table(study: DoseWeighted, balances: dict[Group, DoseBalance]) -> pa
     for group, balance in balances.items():
         correlations = dict(balance.correlations)
         figures = {"correlation": correlations.pop("dose"), "mean": balance.means}
-        figures |= {f"{name}_correlation": own for name, own in correlations.items()}
+        figures |= {f"{name}_correlation": values for name, values in correlations.items()}
         columns = {"feature": np.array(design.names, object)}
-        columns |= {f"{n}_{s}": own[i] for n, own in figures.items() for i, s in enumerate(_STAGES)}
+        columns |= {
+            f"{n}_{s}": values[i] for n, values in figures.items() for i, s in enumerate(_STAGES)
+        }
         columns["balanced"] = design.balanced
         table = pa.table(columns).take(order)
         if plan.roles.by is not None:

@@ -36,9 +36,11 @@ def conclude(study: DoseWeighted) -> Conclusion:
         "study": settings.study,
         "arms": arms,
         "max_abs_correlation": _worst(
-            [own.correlations["dose"] for own in balances.values()], balanced
+            [group_balance.correlations["dose"] for group_balance in balances.values()], balanced
         ),
-        "max_abs_smd": _worst([own.shifts for own in balances.values()], balanced),
+        "max_abs_smd": _worst(
+            [group_balance.shifts for group_balance in balances.values()], balanced
+        ),
         "precision": settings.stop_at,
         "dose": _doses(study, figures[None].supported[1:] if figures else None),
         "features": int(balanced.sum()),
@@ -64,7 +66,9 @@ def conclude(study: DoseWeighted) -> Conclusion:
         failed = np.asarray(np.isnan(study.replicates[-1].means).any(axis=(1, 2)))
         summary["bootstrap"] = {"replicates": len(failed), "failed": int(failed.sum())}
     assert study.sums.counts is not None
-    bins = [{"arm": plan.estimand.names[TREATED]} | own for own in study.sums.counts.histogram()]
+    bins = [
+        {"arm": plan.estimand.names[TREATED]} | record for record in study.sums.counts.histogram()
+    ]
     effective_rows = arms[plan.estimand.names[TREATED]]["ess"]
     balance, left_out = with_excluded(
         balance_table(study, balances), study.sums.left_out, effective_rows
@@ -87,7 +91,7 @@ def conclude(study: DoseWeighted) -> Conclusion:
 
 
 def _worst(figures: list[Array], balanced: Array) -> float:
-    return max(float(np.abs(own[1, balanced]).max()) for own in figures)
+    return max(float(np.abs(figure[1, balanced]).max()) for figure in figures)
 
 
 def _doses(study: DoseWeighted, supported: Array | None) -> dict[str, Any]:
@@ -98,9 +102,9 @@ def _doses(study: DoseWeighted, supported: Array | None) -> dict[str, Any]:
     for weights in study.weights.values():
         terms = cast(DoseWeights, weights).weighting.terms
         for power, feature in terms.higher.T.tolist():
-            own = powers.setdefault(terms.powers.names[power], {})
+            balanced = powers.setdefault(terms.powers.names[power], {})
             if feature:
-                own[names[feature - 1]] = None
+                balanced[names[feature - 1]] = None
     grid = [] if plan.spline is None or supported is None else plan.spline.grid[supported].tolist()
     return {
         "mean": doses.mean,
@@ -113,7 +117,9 @@ def _doses(study: DoseWeighted, supported: Array | None) -> dict[str, Any]:
 
 
 def _near_miss(study: DoseWeighted) -> list[Caveat]:
-    missed = np.max([cast(DoseWeights, own).missed for own in study.weights.values()], axis=0)[1:]
+    missed = np.max(
+        [cast(DoseWeights, weights).missed for weights in study.weights.values()], axis=0
+    )[1:]
     if not missed.any():
         return []
     names = quoted(study.plan.design.names[j] for j in sorted(worst_features(missed, len(missed))))

@@ -95,7 +95,7 @@ def _too_few(study: DoseWeighted, units: float, groups: list[Group]) -> str | No
         what = "clusters" if plan.roles.cluster else "rows"
         return f"There are {units:.0f} {what}, and an interval needs at least {_FEWEST_UNITS}."
     sums = [study.sums.arms[group, arm] for group in groups for arm in plan.estimand.arms]
-    effective = sum(own.weight**2 / own.squares for own in sums) / len(groups)
+    effective = sum(arm_sums.weight**2 / arm_sums.squares for arm_sums in sums) / len(groups)
     features = int((plan.design.balanced & plan.design.requested).sum())
     if effective < _FEWEST_PER_TERM * (features + 2):
         return (
@@ -121,26 +121,26 @@ def _determined(study: DoseWeighted, groups: list[Group]) -> Array:
 
 def slopes(study: DoseWeighted, figures: dict[Group, DoseFigures]) -> list[Estimate]:
     estimates = []
-    for group, own in figures.items():
-        adjusted = false_discovery_adjusted(own.p_values[0])
+    for group, found in figures.items():
+        adjusted = false_discovery_adjusted(found.p_values[0])
         for i, outcome in enumerate(study.plan.roles.metrics):
             estimates.append(
                 Estimate(
                     outcome,
-                    estimate=finite(own.values[0, i]),
-                    std_error=finite(own.errors[0, i]),
-                    ci_low=finite(own.bounds[0, 0, i]),
-                    ci_high=finite(own.bounds[1, 0, i]),
-                    p_value=finite(own.p_values[0, i]),
+                    estimate=finite(found.values[0, i]),
+                    std_error=finite(found.errors[0, i]),
+                    ci_low=finite(found.bounds[0, 0, i]),
+                    ci_high=finite(found.bounds[1, 0, i]),
+                    p_value=finite(found.p_values[0, i]),
                     treated_mean=None,
                     control_mean=None,
                     lift=None,
                     lift_ci_low=None,
                     lift_ci_high=None,
                     p_value_adjusted=finite(adjusted[i]),
-                    note=own.note,
+                    note=found.note,
                     labels=_labels(study, group),
-                    degrees_of_freedom=finite(own.freedom[0, i]),
+                    degrees_of_freedom=finite(found.freedom[0, i]),
                     heterogeneity=_heterogeneity(study, figures, i) if group is None else None,
                 )
             )
@@ -153,12 +153,12 @@ def _heterogeneity(
     """The test that all groups have one slope."""
     if study.plan.roles.by is None:
         return None
-    groups = [own for group, own in figures.items() if group is not None and own.note is None]
+    groups = [found for group, found in figures.items() if group is not None and found.note is None]
     count = {"groups": len(groups)}
     if len(groups) < 2:
         return count | untested("Fewer than two groups have an interval.")
     if study.of_clusters is not None:
-        units = [own.variance.units for own in study.of_clusters.values()]
+        units = [clusters.variance.units for clusters in study.of_clusters.values()]
         if sum(units) > 2 * study.of_clusters[len(study.scopes) - 1].variance.units:
             return count | untested("Slopes are compared only among groups that share no clusters.")
     stacked = np.array([[group.values, group.errors, group.freedom] for group in groups])
@@ -172,22 +172,22 @@ def curve_table(study: DoseWeighted, figures: dict[Group, DoseFigures]) -> pa.Ta
     """The mean outcome if every row had the dose, at the doses that the data supports."""
     plan, records = study.plan, []
     grid = [] if plan.spline is None else plan.spline.grid.tolist()
-    for group, own in figures.items():
-        columns = dict(zip(_CURVE[1:], [own.values, *own.bounds, own.errors], strict=True))
+    for group, found in figures.items():
+        columns = dict(zip(_CURVE[1:], [found.values, *found.bounds, found.errors], strict=True))
         for i, outcome in enumerate(plan.roles.metrics):
             records += [
                 _labels(study, group)
                 | {"outcome": outcome, "dose": dose}
                 | {name: finite(column[at, i]) for name, column in columns.items()}
                 for at, dose in enumerate(grid, 1)
-                if own.supported[at]
+                if found.supported[at]
             ]
     schema = pa.schema({"outcome": pa.string()} | dict.fromkeys(_CURVE, pa.float64()))
     table = pa.Table.from_pylist(records, schema)
     if plan.roles.by is None:
         return table
     kind = pa.array([plan.group_labels[group] for group in study.weights]).type
-    return table.append_column("group", pa.array([own["group"] for own in records], kind))
+    return table.append_column("group", pa.array([record["group"] for record in records], kind))
 
 
 def _labels(study: DoseWeighted, group: Group) -> dict[str, Any]:

@@ -50,12 +50,12 @@ def with_excluded(
     """The balance table with these columns at its end, and a warning of any that are correlated."""
     records, apart = [], dict[str, None]()
     least = max(SMD_THRESHOLD, _BY_CHANCE / np.sqrt(effective_rows))
-    for name, own in sums.items():
-        if len(own.features) > MOST_LEVELS or not own.known[:, 0].all():
+    for name, column in sums.items():
+        if len(column.features) > MOST_LEVELS or not column.known[:, 0].all():
             continue
-        for level, found in own.features.items():
-            (mean, product, square) = found.T[:3] / own.known[:, 0]
-            dose = own.known[:, 1] / own.known[:, 0]
+        for level, found in column.features.items():
+            (mean, product, square) = found.T[:3] / column.known[:, 0]
+            dose = column.known[:, 1] / column.known[:, 0]
             variance = square[0] - mean[0] ** 2
             if found[0, 3] < FEWEST_ROWS or not variance > 1e-12 * square[0]:
                 continue

@@ -34,8 +34,8 @@ class DoseReadingsPhase(null_readings.NullReadingsPhase):
         curve = found.tables["curve"]
         points = curve.to_pylist()
         others = _interpolated(complete.tables["curve"].to_pylist(), points)
-        own = replace(found, estimates=list(map(_as_estimate, points)))
-        widened = null_readings.spanning(own, list(map(_as_estimate, others))).estimates
+        pointwise = replace(found, estimates=list(map(_as_estimate, points)))
+        widened = null_readings.spanning(pointwise, list(map(_as_estimate, others))).estimates
         for point, estimate in zip(points, widened, strict=True):
             point.update(ci_low=estimate.ci_low, ci_high=estimate.ci_high)
         table = pa.Table.from_pylist(points, curve.schema)
@@ -45,10 +45,10 @@ class DoseReadingsPhase(null_readings.NullReadingsPhase):
 def _interpolated(curves: list[Record], points: list[Record]) -> list[Record]:
     """The curves at those of the points that they reach."""
     by_curve: dict[tuple[Any, str], list[list[float | None]]] = {}
-    for own in curves:
-        figures = [own[name] for name in ("dose", *_FIGURES)]
-        by_curve.setdefault((own.get("group"), own["outcome"]), []).append(figures)
-    lines = {key: np.array(own, float).T for key, own in by_curve.items()}
+    for record in curves:
+        figures = [record[name] for name in ("dose", *_FIGURES)]
+        by_curve.setdefault((record.get("group"), record["outcome"]), []).append(figures)
+    lines = {key: np.array(records, float).T for key, records in by_curve.items()}
     found = []
     for point in points:
         if (curve := lines.get((point.get("group"), point["outcome"]))) is not None:
@@ -60,7 +60,7 @@ def _interpolated(curves: list[Record], points: list[Record]) -> list[Record]:
 
 
 def _as_estimate(point: Record) -> Estimate:
-    figures: Record = {own.name: point.get(own.name) for own in fields(Estimate)}
+    figures: Record = {field.name: point.get(field.name) for field in fields(Estimate)}
     labels = {"group": point.get("group"), "dose": point["dose"]}
     figures.update(labels=labels, details={})
     return Estimate(**figures)

@@ -79,25 +79,29 @@ class DescribeDosesPhase(Phase):
 
     @property
     def _powers(self) -> dict[Group, DosePowers]:
-        return {g: DosePowers.plain(own) for g, own in self.doses.items() if own.deviation > 0}
+        return {
+            g: DosePowers.plain(doses) for g, doses in self.doses.items() if doses.deviation > 0
+        }
 
     def scan(self) -> Scan:
         if not self.doses:
             return self.plan.everywhere(DescribeDoses(), (TREATED,))
         powers = self._powers.items()
-        return self.plan.scan({g: {TREATED: {"all": PowerProducts(own)}} for g, own in powers})
+        return self.plan.scan({g: {TREATED: {"all": PowerProducts(plain)}} for g, plain in powers})
 
     def advance(self, sums: dict[Group, WorkSums]) -> Phase | DosePlan:
-        plan, found = self.plan, {group: own[TREATED]["all"] for group, own in sums.items()}
+        plan, found = self.plan, {group: arms[TREATED]["all"] for group, arms in sums.items()}
         if not self.doses:
-            self.doses = {group: own for group, own in found.items() if own is not None}
+            self.doses = {group: doses for group, doses in found.items() if doses is not None}
             if not self._powers:
                 where = "every row" if plan.roles.by is None else "all the rows of each group"
                 raise InputError(f"The dose {plan.roles.dose!r} is the same in {where}.")
             return self
-        powers = {g: own.orthonormal(found[g] / found[g][0, 0]) for g, own in self._powers.items()}
+        powers = {
+            g: plain.orthonormal(found[g] / found[g][0, 0]) for g, plain in self._powers.items()
+        }
         whole = reduce(merge, self.doses.values())
-        values = {own.name: getattr(plan, own.name) for own in fields(plan)}
+        values = {member.name: getattr(plan, member.name) for member in fields(plan)}
         spline = SplineBasis.choose(whole.histogram, len(powers))
         return DosePlan(**values, doses=self.doses, powers=powers, spline=spline)
 

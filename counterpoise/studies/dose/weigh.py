@@ -172,12 +172,12 @@ class DoseWeighRequest(Request):
             if not fitted.responses:
                 continue
             for scope in {at, len(self.scopes) - 1}:
-                own, pooled = self.scopes[at], self.scopes[scope]
+                of_group, pooled = self.scopes[at], self.scopes[scope]
                 influence, levers = applied.influence, applied.levers
                 if scope != at:  # the groups' shares are estimated too
-                    moved = (own.means - pooled.means)[..., None] * part.plain.masses
-                    influence = (influence * own.mass + moved) / pooled.mass
-                    levers = levers * (own.mass / pooled.mass)
+                    moved = (of_group.means - pooled.means)[..., None] * part.plain.masses
+                    influence = (influence * of_group.mass + moved) / pooled.mass
+                    levers = levers * (of_group.mass / pooled.mass)
                 found = ContrastSums.of(
                     influence, levers, self.contrasts, part.plain.frequency, applied.leverage
                 )

@@ -46,9 +46,9 @@ class Synthetic:
 def classic(paths: Paths) -> Synthetic:
     rows = _with_covariates(paths.before, paths)
     weights = np.zeros(paths.groups.shape)
-    for own, target, donors in zip(weights, paths.groups @ rows, paths.donors, strict=True):
-        own[donors] = sparse_weights(rows[donors], target)
-    before, after = ((paths.groups - weights) @ own for own in (paths.before, paths.after))
+    for line, target, donors in zip(weights, paths.groups @ rows, paths.donors, strict=True):
+        line[donors] = sparse_weights(rows[donors], target)
+    before, after = ((paths.groups - weights) @ values for values in (paths.before, paths.after))
     # Each donor beyond the first takes up a degree of freedom, and many can fit any noise.
     spent = np.minimum(np.count_nonzero(weights, axis=1) - 1, before.shape[1])
     return Synthetic(weights, before, after, _scales(paths, weights, before, spent, 2.0))
@@ -64,9 +64,9 @@ def sdid(paths: Paths) -> Synthetic:
         rows[used], paths.groups @ rows, ridges, paths.donors[:, used]
     )
     periods = np.array(
-        [_time_weights(paths, *own) for own in zip(paths.donors, noise, strict=True)]
+        [_time_weights(paths, *problem) for problem in zip(paths.donors, noise, strict=True)]
     )
-    before, after = ((paths.groups - weights) @ own for own in (paths.before, paths.after))
+    before, after = ((paths.groups - weights) @ values for values in (paths.before, paths.after))
     offset = np.vecdot(before, periods)[:, None]
     centred = before - before.mean(axis=1, keepdims=True)
     return Synthetic(
@@ -105,7 +105,7 @@ def _scales(paths: Paths, weights: Array, gaps: Array, spent: Array | int, prior
     run = min(max(count // 4, 2), count)
     sums = np.cumsum(np.pad(gaps, [(0, 0), (1, 0)]), axis=1)
     squares = [gaps**2, (sums[:, run:] - sums[:, :-run]) ** 2 / run]
-    variances = np.array([own.mean(axis=1) for own in squares])
+    variances = np.array([square.mean(axis=1) for square in squares])
     return np.sqrt([*((count * variances + prior * implied) / (count - spent + prior)), implied])
 
 

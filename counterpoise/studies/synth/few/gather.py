@@ -51,7 +51,7 @@ def joined(parts: list[tuple[PanelGrid, Array]]) -> tuple[PanelGrid, Array]:
     order = pc.sort_indices(ids).to_numpy()
     order = order[np.argsort(start[order], kind="stable")]
     values = np.concatenate([grid.values for grid, _ in parts], axis=2, dtype=float)
-    covariates = np.hstack([own for _, own in parts])
+    covariates = np.hstack([values for _, values in parts])
     return PanelGrid(ids.take(order), start[order], values[:, :, order]), covariates[:, order]
 
 

@@ -46,10 +46,10 @@ class StandIns:
         Earlier cohorts have taken the first `skipped` stand-ins.
         """
         (draws, size), count = self.units.shape, int(treated.sum())
-        own = self.units[:, (skipped + np.arange(min(count, size))) % size]
+        stand_ins = self.units[:, (skipped + np.arange(min(count, size))) % size]
         groups, allowed = np.zeros((1 + draws, len(treated))), np.tile(donors, (1 + draws, 1))
         groups[0] = treated / count
-        np.put_along_axis(groups[1:], own, 1 / own.shape[1], axis=1)
+        np.put_along_axis(groups[1:], stand_ins, 1 / stand_ins.shape[1], axis=1)
         np.put_along_axis(allowed[1:], self.units, False, axis=1)
         return groups, allowed
 

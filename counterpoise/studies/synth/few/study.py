@@ -74,7 +74,9 @@ class _PlaceboStudy:
         kept, self.caveats = effects.usable(
             planned, treated.sum(axis=1), donors.sum(axis=1) > 0, grids, "it needs at least one."
         )
-        self.comparisons = [own for own, used in zip(planned, kept, strict=True) if used]
+        self.comparisons = [
+            comparison for comparison, used in zip(planned, kept, strict=True) if used
+        ]
         self.treated, self.donors = treated[kept], donors[kept]
         sizes = self.treated.sum(axis=1)
         self.averages = averages = Averages.of(self.comparisons, sizes, sizes, grids)
@@ -100,7 +102,7 @@ class _PlaceboStudy:
         comparison, cells = self.comparisons[k], self.averages.comparison == k
         units = np.flatnonzero(self.treated[k] | self.donors[k])
         cast = self.stand_ins.cast(self.treated[k], self.donors[k], skipped)
-        groups, donors = (own[:, units] for own in cast)
+        groups, donors = (members[:, units] for members in cast)
         for m, values in enumerate(self.grid.values[:, :, units]):
             before = np.arange(*comparison.matched)
             used = before[self._matched[m, before]] if self._matched[m, before].any() else before
@@ -131,12 +133,12 @@ class _PlaceboStudy:
         names = [grids.timed.periods.name(metric, (t, t + 1)) for t in span]
         means, cohort = mixes @ lines.T + [[0], [0], [offset]], grids.labels[comparison.start]
         self.history[m] = means[::-2]
-        if m == 0 and (own := grids.covariates) is not None:
+        if m == 0 and (covariates := grids.covariates) is not None:
             raw = (
-                self.covariates[:, units].T * own.scaler.scale[own.kept]
-                + own.scaler.center[own.kept]
+                self.covariates[:, units].T * covariates.scaler.scale[covariates.kept]
+                + covariates.scaler.center[covariates.kept]
             )
-            every = np.ones(len(own.kept), bool)
+            every = np.ones(len(covariates.kept), bool)
             self.balance += effects.balance_rows(
                 grids.covariate_names, mixes @ raw, raw.std(axis=0), cohort, every
             )
@@ -155,13 +157,15 @@ class _PlaceboStudy:
         freedom = np.full(len(self.averages.keys), self.stand_ins.degrees_of_freedom, float)
         found, sizes = means.effects(variance, freedom, grids), iter(np.abs(changes[0]))
         for estimates in found.values():
-            for j, (own, placebos) in enumerate(zip(estimates, sizes, strict=False)):
+            for j, (estimate, placebos) in enumerate(zip(estimates, sizes, strict=False)):
                 if not draws:
-                    estimates[j] = effects.without_interval(own, _NO_PLACEBOS)
-                elif own.estimate is not None:
-                    reach = abs(own.estimate) - 1e-12 * abs(own.treated_mean or 0)  # for rounding
+                    estimates[j] = effects.without_interval(estimate, _NO_PLACEBOS)
+                elif estimate.estimate is not None:
+                    reach = abs(estimate.estimate) - 1e-12 * abs(
+                        estimate.treated_mean or 0
+                    )  # for rounding
                     p_value = (1 + np.count_nonzero(placebos >= reach)) / (1 + draws)
-                    estimates[j] = replace(own, details={"placebo_p_value": float(p_value)})
+                    estimates[j] = replace(estimate, details={"placebo_p_value": float(p_value)})
         return found
 
     def conclusion(self) -> Conclusion:
@@ -182,7 +186,7 @@ class _PlaceboStudy:
             "heaviest_donors": first[:_DONORS_IN_SUMMARY].to_pylist(),
         }
         caveats = self.caveats + ([] if draws else [Caveat(NO_INTERVAL, _NO_PLACEBOS)])
-        if unused := [flag(own) for own in _OF_EXACT_BALANCE if self.settings.given(own)]:
+        if unused := [flag(name) for name in _OF_EXACT_BALANCE if self.settings.given(name)]:
             message = f"{', '.join(unused)} had no effect: {self.method} needs no exact balance."
             caveats.append(Caveat("unused", message))
         conclusion = replace(conclusion, caveats=caveats, facts=facts, tables=tables)

@@ -38,23 +38,25 @@ class Match:
     levelled: bool
 
     def maps(
-        self, own: CohortComparison, vectors: Vectors, matched: Array
+        self, comparison: CohortComparison, vectors: Vectors, matched: Array
     ) -> tuple[Array, Array, Array]:
         """As functions of the comparison's part of v: the features (p, q), of which the first is 1,
         and the outcomes (M, periods compared, q). Also the place in v that names each feature.
         """
-        used, first = vectors.used_by(own), 1 + vectors.covariates
-        identity, before = np.eye(len(used)), own.matched[1] - own.matched[0]
+        used, first = vectors.used_by(comparison), 1 + vectors.covariates
+        identity, before = np.eye(len(used)), comparison.matched[1] - comparison.matched[0]
         lines = identity[first:].reshape(len(matched), -1, len(used))
         features, outcomes, places = [identity[:first]], lines[:, before:].copy(), [used[:first]]
         for m, history in enumerate(lines[:, : before - self.held]):
-            wanted = np.flatnonzero(matched[m, own.matched[0] : own.matched[1] - self.held])
+            wanted = np.flatnonzero(
+                matched[m, comparison.matched[0] : comparison.matched[1] - self.held]
+            )
             mean = 0 * history[0]
             if self.levelled:  # one of the differences from a mean follows from the others
                 mean = (history[wanted] if len(wanted) else history).mean(axis=0)
                 wanted = wanted[1:]
             features.append(history[wanted] - mean)
-            places.append(vectors.places[m, own.matched[0] + wanted])
+            places.append(vectors.places[m, comparison.matched[0] + wanted])
             outcomes[m] -= mean
         return np.vstack(features), outcomes, np.concatenate(places)
 
@@ -161,7 +163,7 @@ class CohortFit:
         assert self.solver is not None
         solver, trials, grams = self.solver, self.trials(), grams / self.masses[CONTROL]
         with np.errstate(over="ignore", invalid="ignore"):
-            totals = np.array([self._total(*own) for own in zip(trials, grams, strict=True)])
+            totals = np.array([self._total(*trial) for trial in zip(trials, grams, strict=True)])
             totals = totals @ self.features.T
             values = totals[:, 0]
             if self.link != "entropy":

@@ -59,6 +59,8 @@ class _GramBlock:
 
 @dataclass
 class _GridScan(Request):
+    """A scan of the units' vectors v, in blocks that have one start."""
+
     grids: Grids
     vectors: Vectors
     comparisons: list[CohortComparison]
@@ -85,8 +87,8 @@ class ArmGrams(_GridScan):
     """Takes the Gram matrices of each comparison's two arms, before any weighting."""
 
     def measure(self, task: str, store: Store) -> ArmSizes:
-        places = [self.vectors.used_by(own) for own in self.comparisons]
-        grams = {k: np.zeros((2, len(own), len(own))) for k, own in enumerate(places)}
+        places = [self.vectors.used_by(comparison) for comparison in self.comparisons]
+        grams = {k: np.zeros((2, len(used), len(used))) for k, used in enumerate(places)}
         sums = ArmSizes(grams, np.zeros((len(places), 2), int))
         for block, treated, donors in self._blocks(task, store):
             for arm, members in enumerate((donors, treated)):

@@ -104,14 +104,14 @@ class InfluenceScan(Request):
         (grid, covariates), averages = self.grids.read(task, store), self.averages
         casting, sums = Casting(self.comparisons, grid), InfluenceSums({}, {})
         as_treated, as_donor, donated = np.zeros((3, len(grid.start)))
-        after = np.array([not own.lead for own in self.comparisons])
+        after = np.array([not comparison.lead for comparison in self.comparisons])
         width = len(self.vectors.scales) * len(averages.keys) + len(averages.period)
         most = max(_BLOCK_CELLS // width, _FEWEST_UNITS)
         for units, lines in self.vectors.blocks(grid, covariates, most):
             treated, donors = casting.of(units)
             masses = None if grid.masses is None else grid.masses[units]
-            own = _Treated(self, treated, lines, masses)
-            as_treated[units] = own.weights[averages.post]
+            treated_part = _Treated(self, treated, lines, masses)
+            as_treated[units] = treated_part.weights[averages.post]
             if donors.strides[1]:
                 donated[units] = donors[after].any(axis=0)
             else:  # all these units are alike
@@ -119,15 +119,15 @@ class InfluenceScan(Request):
             for name, reading in reversed(self.readings.items()):
                 weights, influence = self._of_donors(reading, donors, lines, masses)
                 as_donor[units] = weights[averages.post]
-                influence = reading.means.of_metrics(own.added_to(influence, reading))
+                influence = reading.means.of_metrics(treated_part.added_to(influence, reading))
                 spread: InfluenceSpread | ClusterInfluences
                 if grid.clusters is None:
-                    weights -= own.weights
+                    weights -= treated_part.weights
                     spread = InfluenceSpread.of(
-                        influence, np.square(weights, out=weights), own.units
+                        influence, np.square(weights, out=weights), treated_part.units
                     )
                 else:
-                    totals = np.concatenate([[weights, own.weights], influence], axis=1)
+                    totals = np.concatenate([[weights, treated_part.weights], influence], axis=1)
                     spread = ClusterInfluences.of(grid.clusters[units], totals, len(weights))
                 sums.spreads[name] = merge(sums.spreads.get(name), spread)
         store.put_weights(task, weights_table(self.grids, grid, as_treated, as_donor))

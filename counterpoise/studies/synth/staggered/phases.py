@@ -36,7 +36,7 @@ def start(grids: Grids, method: str) -> Phase:
         _UNSUPPORTED, "where units start, enter or leave at different times"
     )
     vectors, comparisons = Vectors.of(grids), comparisons_of(grids)
-    if sum(len(vectors.used_by(own)) ** 2 for own in comparisons) > _MOST_CELLS:
+    if sum(len(vectors.used_by(comparison)) ** 2 for comparison in comparisons) > _MOST_CELLS:
         raise InputError(
             f"There are {len(comparisons):,} comparisons with too many features each: the limit on "
             f"comparisons x features^2 is {_MOST_CELLS:,}. Use --match-periods, a longer --period, "
@@ -70,21 +70,27 @@ class ArmsPhase(Phase):
         donors, treated = sums.units.T
         maps = [
             {
-                own: own.maps(comparison, vectors, matched)
-                for own in _matches(settings.selection, k, comparison).values()
+                match: match.maps(comparison, vectors, matched)
+                for match in _matches(settings.selection, k, comparison).values()
             }
             for k, comparison in enumerate(planned)
         ]
-        needed = np.array([max(len(f) for f, _, _ in own.values()) for own in maps]) + _SPARE_DONORS
+        needed = (
+            np.array([max(len(f) for f, _, _ in by_match.values()) for by_match in maps])
+            + _SPARE_DONORS
+        )
         need = f"it takes {_SPARE_DONORS + 1} more than there are features. {_LESS}"
         kept, caveats = effects.usable(planned, treated, donors >= needed, grids, need)
         comparisons, fits = list[CohortComparison](), list[CohortFit]()
         for k in np.flatnonzero(kept).tolist():
             found = [
                 CohortFit.of(
-                    replace(match, comparison=len(comparisons)), own, sums.grams[k], sums.units[k]
+                    replace(match, comparison=len(comparisons)),
+                    mapping,
+                    sums.grams[k],
+                    sums.units[k],
                 )
-                for match, own in maps[k].items()
+                for match, mapping in maps[k].items()
             ]
             missed = [place for fit in found if (place := fit.missed()) is not None]
             if missed and not planned[k].lead:
@@ -153,7 +159,7 @@ class CohortFitPhase(Phase):
         for fit in self.running:
             trials = range(first, first + len(fit.trials()))
             first = trials.stop
-            fit.update(np.array([sums.grams[own] for own in trials]), sums.peaks.value[trials])
+            fit.update(np.array([sums.grams[trial] for trial in trials]), sums.peaks.value[trials])
         return self.next_phase()
 
     def next_phase(self) -> Phase:
@@ -185,9 +191,12 @@ class CohortFitPhase(Phase):
         scales = np.append(
             np.ones(1 + vectors.covariates), vectors.scales.repeat(len(grids.labels))
         )
-        if (own := grids.covariates) is not None:
+        if (covariates := grids.covariates) is not None:
             first = slice(1, 1 + vectors.covariates)
-            centers[first], scales[first] = own.scaler.center[own.kept], own.scaler.scale[own.kept]
+            centers[first], scales[first] = (
+                covariates.scaler.center[covariates.kept],
+                covariates.scaler.scale[covariates.kept],
+            )
         for fit, comparison in zip(fits, self.comparisons, strict=True):
             if comparison.lead or comparison.start in done:
                 continue
@@ -208,10 +217,16 @@ class CohortFitPhase(Phase):
 
     def _signed(self, fits: list[CohortFit]) -> list[Caveat]:
         pairs = zip(fits, self.comparisons, strict=True)
-        starts = sorted({own.start for fit, own in pairs if fit.link == LINEAR and not own.lead})
+        starts = sorted(
+            {
+                comparison.start
+                for fit, comparison in pairs
+                if fit.link == LINEAR and not comparison.lead
+            }
+        )
         message = (
             f"No mix of donors matches the units that start in "
-            f"{', '.join(self.grids.labels[own] for own in starts[:10])}"
+            f"{', '.join(self.grids.labels[start] for start in starts[:10])}"
             f"{' and later' if len(starts) > 10 else ''} in every comparison. Some weights are "
             "negative there, as in a regression, and the intervals allow for that."
         )
@@ -240,6 +255,7 @@ class InfluencePhase(Phase):
             spread = sums.spreads[name]
             if isinstance(spread, ClusterInfluences):
                 spread = spread.spread(corrected=corrected)
+            alone = spread.fewest < 2  # the same in every reading
             squares, fourths = spread.powers
             freedom = np.maximum(squares**2 / fourths - 1, 1)
             if not corrected:
@@ -247,11 +263,11 @@ class InfluencePhase(Phase):
             readings.append(reading.means.effects(spread.variance, freedom, grids))
         found = readings[0]
         for metric, estimates in found.items():
-            for j, own in enumerate(estimates):
+            for j, estimate in enumerate(estimates):
                 if len(readings) > 1:
                     estimates[j] = records.spanning(*(reading[metric][j] for reading in readings))
-                if spread.fewest[j] < 2:
-                    estimates[j] = effects.without_interval(own, _ALONE)
+                if alone[j]:
+                    estimates[j] = effects.without_interval(estimate, _ALONE)
         conclusion = effects.conclusion(grids, averages, found, sums.arms, self.balance)
         conclusion = replace(conclusion, caveats=self.caveats)
         periods = grids.timed.periods
