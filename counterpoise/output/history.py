@@ -12,8 +12,8 @@ from pyarrow import fs
 from counterpoise.errors import InputError
 from counterpoise.files import REQUESTS_AT_ONCE, absolute, exists, locate, read_bytes, write_bytes
 from counterpoise.output.files import SUMMARY, read_summary
+from counterpoise.output.input_shape import arm_rows
 from counterpoise.output.ownership import digest
-from counterpoise.output.previous import arm_rows
 from counterpoise.output.tables import estimates_table, write_csv
 from counterpoise.report.history import History, Night, history_page
 
@@ -31,13 +31,13 @@ def read_history(root: str) -> History:
         folders = _result_folders(root, pool)
         found = list(pool.map(lambda folder: _night(root, folder), folders))
     nights: dict[date, Night] = {}
-    for night in (own for own in found if isinstance(own, Night)):
+    for night in (entry for entry in found if isinstance(entry, Night)):
         if (other := nights.setdefault(night.day, night)) is not night:
             raise InputError(
                 f"{other.folder} and {night.folder} in {root} are both results for {night.day}. "
                 "Give a folder that holds one study, with one result for each date."
             )
-    passed_over = [own for own in found if isinstance(own, str)]
+    passed_over = [entry for entry in found if isinstance(entry, str)]
     if not nights:
         advice = "Give the ROOT of a study's --output ROOT/{run_date}."
         raise InputError(" ".join([f"{root} holds no dated result.", advice, *passed_over[:3]]))
@@ -108,7 +108,7 @@ def _result_folders(root: str, pool: ThreadPoolExecutor) -> list[str]:
 
 
 def _night(root: str, folder: str) -> Night | str:
-    """Or why the folder is passed over."""
+    """The folder's result with its date, or why the folder is passed over."""
     try:
         summary: dict[str, Any] = read_summary(f"{root}/{folder}")
     except InputError as error:

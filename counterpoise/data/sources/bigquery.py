@@ -25,7 +25,10 @@ _ROWS_PER_STREAM = 10**11  # row numbers set aside for each
 
 @dataclass
 class StreamSplit(Split):
-    """A stream gives the same rows in the same order each time, but not in the same messages."""
+    """One stream of a read session, cut into batches of `most_rows`.
+
+    A stream gives the same rows in the same order each time, but not in the same messages.
+    """
 
     connection: Connection
     name: str
@@ -61,7 +64,7 @@ class StreamSplit(Split):
 
 
 class BigQuerySource(Source):
-    """`location` is bq://project.dataset.table, or None for the settings' query."""
+    """The table or view at `location`, bq://project.dataset.table, or with None `--query`."""
 
     ordered = False
 

@@ -74,7 +74,7 @@ class GmmFeedback(Feedback, Measure):
 
 @dataclass
 class Cbps(PropensityFit):
-    """The logistic fit, and then the GMM step from it."""
+    """One group's covariate balancing propensity score: a logistic fit, then a GMM step."""
 
     second: SecondStep | None = None
     information: Array | None = None  # the first step's Hessian
@@ -89,7 +89,7 @@ class Cbps(PropensityFit):
                 f"this is {fits * width**2:,}. Use fewer, or the analytic intervals."
             )
         plain = Ipw.start(plan, group)
-        return cls(plain.fit, obstacle=plain.obstacle, allows=plain.allows)
+        return cls(plain.fit, obstacle=plain.obstacle, allows_for_bias=plain.allows_for_bias)
 
     @property
     def odds(self) -> Odds:
@@ -174,7 +174,9 @@ class CbpsRefit(IpwRefit):
         return Odds(self.fit.arms, self.fit.folds, np.array([step.dual for step in self.seconds]))
 
     def work(self) -> Work:
-        measures = {str(i): own for i, step in enumerate(self.seconds) if (own := step.measure())}
+        measures = {
+            str(i): measure for i, step in enumerate(self.seconds) if (measure := step.measure())
+        }
         return _in_both_arms(measures) if measures else super().work()
 
     def update(self, sums: WorkSums) -> None:

@@ -32,10 +32,10 @@ from counterpoise.methods import (
     over_arms,
 )
 from counterpoise.methods.leverage import Concentration, Leverage
+from counterpoise.methods.propensity.common_support import CommonSupportFit
 from counterpoise.methods.propensity.folds import Folds, Model
 from counterpoise.methods.propensity.ipw import REPLICATE_PRECISION
 from counterpoise.methods.propensity.logistic import SIGN, LogisticFit, chance_of_other_arm
-from counterpoise.methods.propensity.shared_ground import SharedGroundFit
 from counterpoise.methods.replicates import Multipliers, Tally
 from counterpoise.solvers import solve_on
 
@@ -110,16 +110,16 @@ class OverlapWeights(Weights):
 
 @dataclass
 class OverlapMethod(Method):
-    """The logistic fit, and one more scan for the means and what their errors need."""
+    """One group's overlap weights: a logistic fit, and a scan for the means and their errors."""
 
-    model: SharedGroundFit
+    model: CommonSupportFit
     leverages: bool
     result: OverlapWeights | None = None
 
     @classmethod
     def start(cls, plan: Plan, group: Group) -> "OverlapMethod":
         leverages = plan.settings.variance == "auto" and bool(plan.roles.outcomes)
-        return cls(SharedGroundFit.start(plan, group), leverages)
+        return cls(CommonSupportFit.start(plan, group), leverages)
 
     def refined(self, plan: Plan, group: Group) -> "OverlapMethod":
         return self.start(plan, group)
@@ -145,9 +145,9 @@ class OverlapMethod(Method):
     def _finish(self, sums: WorkSums) -> None:
         arms, free = self.model.fit.arms, self.model.fit.regressors.free
         found: list[OverlapSums] = [sums[arm]["overlap"] for arm in BOTH]
-        norms = np.array([own.weighted[0] for own in found])
-        shifts = np.array([own.weighted[1:] / own.weighted[0] for own in found])
-        slopes = np.array([own.slopes for own in found]) / norms[CONTROL]
+        norms = np.array([side.weighted[0] for side in found])
+        shifts = np.array([side.weighted[1:] / side.weighted[0] for side in found])
+        slopes = np.array([side.slopes for side in found]) / norms[CONTROL]
         slopes[:, 1:] -= shifts[..., None] * slopes[:, :1]
         leverages = {}
         if shifts.size:
@@ -156,9 +156,9 @@ class OverlapMethod(Method):
             hessian *= arms.masses.min() / norms[CONTROL]
             slopes = solve_on(hessian, free, slopes.reshape(-1, len(free))).reshape(slopes.shape)
             leverages = {
-                arm: Leverage.of(hessian, free, own.concentration, norms[arm])
-                for arm, own in enumerate(found)
-                if own.concentration is not None
+                arm: Leverage.of(hessian, free, side.concentration, norms[arm])
+                for arm, side in enumerate(found)
+                if side.concentration is not None
             }
         fitted = (arms.plain + shifts, slopes[:, 1:], slopes[CONTROL, 0], leverages)
         self.result = OverlapWeights(arms, self.model.dual, norms, *fitted)

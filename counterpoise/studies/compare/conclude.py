@@ -33,35 +33,37 @@ def compared(settings: CompareSettings, studies: dict[str, Study]) -> Conclusion
     methods: list[dict[str, Any]] = [
         {"method": m, "status": "failed", "reason": stopped[m].message}
         if m in stopped
-        else {"method": m, "status": "done", "reason": None} | _own_summary(m, found, studies[m])
+        else {"method": m, "status": "done", "reason": None} | _method_summary(m, found, studies[m])
         for m in studies
     ]
     first = next(iter(found.values())).facts
     estimates = [
         replace(estimate, labels=estimate.labels | {"method": method})
-        for method, own in found.items()
-        for estimate in own.estimates
+        for method, result in found.items()
+        for estimate in result.estimates
     ]
     caveats = [
         Caveat("failed", f"{m} failed, so it has no estimate and no weights.") for m in stopped
     ]
     caveats += [
-        Caveat(c.kind, f"{m}: {c.message}") for m, own in found.items() for c in own.caveats
+        Caveat(c.kind, f"{m}: {c.message}") for m, result in found.items() for c in result.caveats
     ]
     summary = {key: first[key] for key in _COMMON} | {"study": settings.study, "methods": methods}
     summary["settings"] = settings.recorded()
     weighted = "control" if settings.effect_on == "treated" else "treated"
-    for own in methods:
-        own["measures"] = measures_of(own, weighted) if own["method"] in found else {}
+    for record in methods:
+        record["measures"] = measures_of(record, weighted) if record["method"] in found else {}
     tables = {"methods": _methods_table(methods)} | {n: _stacked(n, found) for n in _TABLES}
     return Conclusion(estimates, caveats, summary, tables)
 
 
-def _own_summary(method: str, found: dict[str, Conclusion], study: Study) -> dict[str, Any]:
-    own = {k: v for k, v in study.findings().summary.items() if k not in _COMMON + _REPLACED}
+def _method_summary(method: str, found: dict[str, Conclusion], study: Study) -> dict[str, Any]:
+    summary = {k: v for k, v in study.findings().summary.items() if k not in _COMMON + _REPLACED}
     # A doubly robust estimate has the weights of its twin, and so their diagnostics.
     twin = found.get(weighting_of(method), found[method]).facts
-    return own | {key: twin[key] for key in ("diagnostics",) if key in twin}
+    if "diagnostics" in twin:
+        summary["diagnostics"] = twin["diagnostics"]
+    return summary
 
 
 def _methods_table(methods: list[dict[str, Any]]) -> pa.Table:
@@ -70,12 +72,12 @@ def _methods_table(methods: list[dict[str, Any]]) -> pa.Table:
         + [(name, pa.float64()) for name in MEASURES]
         + [("reason", pa.string())]
     )
-    return pa.Table.from_pylist([own | own["measures"] for own in methods], schema)
+    return pa.Table.from_pylist([method | method["measures"] for method in methods], schema)
 
 
 def _stacked(name: str, found: dict[str, Conclusion]) -> pa.Table:
     tables = [
-        own.tables[name].add_column(0, "method", pa.repeat(method, len(own.tables[name])))
-        for method, own in found.items()
+        result.tables[name].add_column(0, "method", pa.repeat(method, len(result.tables[name])))
+        for method, result in found.items()
     ]
     return pa.concat_tables(tables, promote_options="permissive")

@@ -10,12 +10,13 @@ from counterpoise.data.kernel import DROPPED, Design, Group, Shard, moments_of, 
 from counterpoise.errors import BalanceError
 from counterpoise.estimands.estimand import BOTH
 from counterpoise.methods import Fitted, Plan, WorkSums, over_arms
-from counterpoise.methods.propensity.shared_ground import SharedGroundFit
+from counterpoise.methods.propensity.common_support import CommonSupportFit
 from counterpoise.methods.propensity.trimming import TrimmedMethod, TrimModel, TrimRule
 from counterpoise.scan.loop import Discard, Phase, Request, Scan, WithSideTasks
 from counterpoise.scan.store import Store
 from counterpoise.settings.baselines import BaselineSettings
 from counterpoise.studies.cross_section.finish import finish
+from counterpoise.studies.cross_section.kept_rows import kept_profile
 
 _BANDWIDTH = 2.0  # times rows^(-1/5), in log odds
 
@@ -34,7 +35,7 @@ def start(plan: Plan) -> Phase | Plan:
     whole = [g for g in plan.groups if all((g, arm) in plan.profile.moments for arm in BOTH)]
     if not whole:
         return plan  # the fit says which arm is missing
-    fits = {group: SharedGroundFit.start(plan, group) for group in whole}
+    fits = {group: CommonSupportFit.start(plan, group) for group in whole}
     return PropensityPhase(plan, -math.log(plan.settings.trim / (1 - plan.settings.trim)), fits)
 
 
@@ -44,19 +45,19 @@ class PropensityPhase(Phase):
 
     plan: Plan
     cut: float
-    fits: dict[Group, SharedGroundFit]
+    fits: dict[Group, CommonSupportFit]
     doing = "fitting the propensity to trim by"
 
     def scan(self) -> Scan:
-        work = {group: own for group, fit in self.fits.items() if (own := fit.work())}
+        work = {group: wanted for group, fit in self.fits.items() if (wanted := fit.work())}
         return self.plan.scan(work or {g: job.fit.curvature_work() for g, job in self.fits.items()})
 
     def advance(self, sums: dict[Group, WorkSums]) -> Phase:
         if not any(fit.work() for fit in self.fits.values()):
-            models = {group: self._model(group, own) for group, own in sums.items()}
+            models = {group: self._model(group, found) for group, found in sums.items()}
             return TrimPhase(self.plan, models)
-        for group, own in sums.items():
-            self.fits[group].update(own)
+        for group, found in sums.items():
+            self.fits[group].update(found)
         return self
 
     def _model(self, group: Group, sums: WorkSums) -> TrimModel:
@@ -111,27 +112,25 @@ class TrimPhase(Phase):
 
     def advance(self, sums: Profile) -> WithSideTasks:
         plan, read = self.plan, self.plan.profile
-        emptied = [g for g in self.models if any((g, arm) not in sums.totals for arm in BOTH)]
-        if emptied and (len(emptied) == len(self.models) or not plan.settings.skip_failed_groups):
-            where = "" if emptied[0] is None else f" of group {plan.roles.by}={emptied[0]}"
-            raise BalanceError(
-                f"--trim leaves an arm{where} without rows, as their propensities are all beyond "
-                "it. Use patt --effect-on overlap, which needs no threshold, or a smaller --trim."
-            )
-        # A group that lost an arm keeps the other's totals, by which the fit finds and skips it.
-        totals = {(g, BOTH[0]): read.totals[g, BOTH[0]] for g in emptied}
-        totals |= {cell: own for cell, own in sums.totals.items() if cell[0] not in emptied}
         shards = {shard.name: shard for shard in sums.shards}
         in_order = [shards[shard.name] for shard in read.shards]
-        profile = replace(read, shards=in_order, totals=totals, moments=sums.moments)
-        values = {own.name: getattr(plan, own.name) for own in fields(plan)}
+        profile = replace(kept_profile(plan, sums.totals, sums.moments, _refusal), shards=in_order)
+        values = {member.name: getattr(plan, member.name) for member in fields(plan)}
         untrimmed = replace(plan, profile=replace(read, shards=[]))
         spent = [shard.part(arm) for shard in read.shards for arm in shard.arms if arm != DROPPED]
         trimmed = TrimmedPlan(**values, models=self.models, untrimmed=untrimmed)
         return WithSideTasks(replace(trimmed, profile=profile), [Discard(spent)])
 
 
+def _refusal(arm: str) -> str:
+    return (
+        f"--trim leaves {arm} without rows, as their propensities are all beyond it. Use patt "
+        "--effect-on overlap, which needs no threshold, or a smaller --trim."
+    )
+
+
 def measure_cuts(fitted: Fitted) -> Phase | Fitted:
+    """One more scan for a trimmed study, so that its errors count the fitted propensity."""
     plan = fitted.plan
     if not isinstance(plan, TrimmedPlan) or not plan.roles.outcomes:
         return fitted

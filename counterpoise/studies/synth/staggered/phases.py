@@ -15,13 +15,13 @@ from counterpoise.studies.synth.grid import Grids
 from counterpoise.studies.synth.selection import HISTORY, LEVEL, MATCHED
 from counterpoise.studies.synth.staggered.fit import LINEAR, CohortFit, Match
 from counterpoise.studies.synth.staggered.grams import ArmGrams, ArmSizes, TrialGrams, TrialSums
-from counterpoise.studies.synth.staggered.history import Vectors
 from counterpoise.studies.synth.staggered.influence import (
     InfluenceScan,
     InfluenceSums,
     ReadingWeights,
 )
 from counterpoise.studies.synth.staggered.spread import ClusterInfluences
+from counterpoise.studies.synth.staggered.vectors import Vectors
 
 _MOST_CELLS = 6_000_000  # of the comparisons' Gram matrices, of which a study holds about 20
 _SPARE_DONORS = 3  # beyond one for each feature
@@ -36,7 +36,7 @@ def start(grids: Grids, method: str) -> Phase:
         _UNSUPPORTED, "where units start, enter or leave at different times"
     )
     vectors, comparisons = Vectors.of(grids), comparisons_of(grids)
-    if sum(len(vectors.used_by(own)) ** 2 for own in comparisons) > _MOST_CELLS:
+    if sum(len(vectors.used_by(comparison)) ** 2 for comparison in comparisons) > _MOST_CELLS:
         raise InputError(
             f"There are {len(comparisons):,} comparisons with too many features each: the limit on "
             f"comparisons x features^2 is {_MOST_CELLS:,}. Use --match-periods, a longer --period, "
@@ -48,7 +48,10 @@ def start(grids: Grids, method: str) -> Phase:
 def _matches(selection: str, k: int, comparison: CohortComparison) -> dict[str, Match]:
     """By reading, the published one first."""
     readings = (MATCHED, HISTORY, LEVEL) if selection == "unknown" else (selection,)
-    return {own: Match(k, comparison.held * (own == MATCHED), own == LEVEL) for own in readings}
+    return {
+        reading: Match(k, comparison.held if reading == MATCHED else 0, reading == LEVEL)
+        for reading in readings
+    }
 
 
 @dataclass
@@ -67,21 +70,27 @@ class ArmsPhase(Phase):
         donors, treated = sums.units.T
         maps = [
             {
-                own: own.maps(comparison, vectors, matched)
-                for own in _matches(settings.selection, k, comparison).values()
+                match: match.maps(comparison, vectors, matched)
+                for match in _matches(settings.selection, k, comparison).values()
             }
             for k, comparison in enumerate(planned)
         ]
-        needed = np.array([max(len(f) for f, _, _ in own.values()) for own in maps]) + _SPARE_DONORS
+        needed = (
+            np.array([max(len(f) for f, _, _ in by_match.values()) for by_match in maps])
+            + _SPARE_DONORS
+        )
         need = f"it takes {_SPARE_DONORS + 1} more than there are features. {_LESS}"
         kept, caveats = effects.usable(planned, treated, donors >= needed, grids, need)
         comparisons, fits = list[CohortComparison](), list[CohortFit]()
         for k in np.flatnonzero(kept).tolist():
             found = [
                 CohortFit.of(
-                    replace(match, comparison=len(comparisons)), own, sums.grams[k], sums.units[k]
+                    replace(match, comparison=len(comparisons)),
+                    mapping,
+                    sums.grams[k],
+                    sums.units[k],
                 )
-                for match, own in maps[k].items()
+                for match, mapping in maps[k].items()
             ]
             missed = [place for fit in found if (place := fit.missed()) is not None]
             if missed and not planned[k].lead:
@@ -91,7 +100,7 @@ class ArmsPhase(Phase):
                 fits += found
         for fit in fits:
             fit.begin(self.link, settings.stop_at)
-        return CohortFitPhase(grids, vectors, comparisons, self.link, fits, caveats).go_on()
+        return CohortFitPhase(grids, vectors, comparisons, self.link, fits, caveats).next_phase()
 
     def progress(self) -> str:
         return f"describing {len(self.request.comparisons):,} comparisons"
@@ -148,11 +157,13 @@ class CohortFitPhase(Phase):
     def advance(self, sums: TrialSums) -> Phase:
         first = 0
         for fit in self.running:
-            trials = range(first, first := first + len(fit.trials()))
-            fit.update(np.array([sums.grams[own] for own in trials]), sums.peaks.value[trials])
-        return self.go_on()
+            trials = range(first, first + len(fit.trials()))
+            first = trials.stop
+            fit.update(np.array([sums.grams[trial] for trial in trials]), sums.peaks.value[trials])
+        return self.next_phase()
 
-    def go_on(self) -> Phase:
+    def next_phase(self) -> Phase:
+        """This one while any fit is running, and then the last scan."""
         if self.running:
             return self
         grids, settings = self.grids, self.grids.layout.settings
@@ -180,9 +191,12 @@ class CohortFitPhase(Phase):
         scales = np.append(
             np.ones(1 + vectors.covariates), vectors.scales.repeat(len(grids.labels))
         )
-        if (own := grids.covariates) is not None:
+        if (covariates := grids.covariates) is not None:
             first = slice(1, 1 + vectors.covariates)
-            centers[first], scales[first] = own.scaler.center[own.kept], own.scaler.scale[own.kept]
+            centers[first], scales[first] = (
+                covariates.scaler.center[covariates.kept],
+                covariates.scaler.scale[covariates.kept],
+            )
         for fit, comparison in zip(fits, self.comparisons, strict=True):
             if comparison.lead or comparison.start in done:
                 continue
@@ -203,10 +217,16 @@ class CohortFitPhase(Phase):
 
     def _signed(self, fits: list[CohortFit]) -> list[Caveat]:
         pairs = zip(fits, self.comparisons, strict=True)
-        starts = sorted({own.start for fit, own in pairs if fit.link == LINEAR and not own.lead})
+        starts = sorted(
+            {
+                comparison.start
+                for fit, comparison in pairs
+                if fit.link == LINEAR and not comparison.lead
+            }
+        )
         message = (
             f"No mix of donors matches the units that start in "
-            f"{', '.join(self.grids.labels[own] for own in starts[:10])}"
+            f"{', '.join(self.grids.labels[start] for start in starts[:10])}"
             f"{' and later' if len(starts) > 10 else ''} in every comparison. Some weights are "
             "negative there, as in a regression, and the intervals allow for that."
         )
@@ -232,12 +252,10 @@ class InfluencePhase(Phase):
         grids, averages, readings = self.request.grids, self.request.averages, []
         corrected = grids.layout.settings.variance == "auto"
         for name, reading in self.request.readings.items():
-            summed = sums.spreads[name]
-            spread = (
-                summed.spread(corrected=corrected)
-                if isinstance(summed, ClusterInfluences)
-                else summed
-            )
+            spread = sums.spreads[name]
+            if isinstance(spread, ClusterInfluences):
+                spread = spread.spread(corrected=corrected)
+            alone = spread.fewest < 2  # the same in every reading
             squares, fourths = spread.powers
             freedom = np.maximum(squares**2 / fourths - 1, 1)
             if not corrected:
@@ -245,11 +263,11 @@ class InfluencePhase(Phase):
             readings.append(reading.means.effects(spread.variance, freedom, grids))
         found = readings[0]
         for metric, estimates in found.items():
-            for j, own in enumerate(estimates):
+            for j, estimate in enumerate(estimates):
                 if len(readings) > 1:
                     estimates[j] = records.spanning(*(reading[metric][j] for reading in readings))
-                if spread.fewest[j] < 2:
-                    estimates[j] = effects.without_interval(own, _ALONE)
+                if alone[j]:
+                    estimates[j] = effects.without_interval(estimate, _ALONE)
         conclusion = effects.conclusion(grids, averages, found, sums.arms, self.balance)
         conclusion = replace(conclusion, caveats=self.caveats)
         periods = grids.timed.periods
