@@ -175,6 +175,7 @@ INTERVALS = {
     ),
     "10 and 10 clusters of very unequal size": _design(stores, 10, 10, 1),
     "5 and 5 clusters": _design(stores, 5, 5, 0.5),
+    "5 and 5 clusters, with a covariate of their own": _design(stores, 5, 5, 0.5, shared=True),
     "5 treated clusters and 40 controls": _design(stores, 5, 40, 0.5, shared=True),
     "Revenue from a tenth of the users, 200 treated rows": _design(spending, 200),
     "A 1% event, 200 treated rows": _design(conversions, 200),

@@ -25,8 +25,6 @@ STUDY = {
     "outcomes": "revenue",
     "min_ess": "1000",
     "max_weight_gate": "500",
-    # A night takes about 10 scans, or up to 50 if it adds features and nearly misses balance.
-    "rounds": "50",
     "run_date": "{{ ds }}",
     "output": BUCKET + "/results/{run_date}",
     "warm_start": BUCKET + "/results/{run_date-1}",  # and tonight's input is checked against it

@@ -82,4 +82,4 @@ class WeightCounts:
             bins[-1]["rows"] += int(rows[i])
             bins[-1]["weight_share"] += float(mass[i])
         zeros = {"low": 0.0, "high": 0.0, "rows": self.zeros, "weight_share": 0.0}
-        return [zeros] * bool(self.zeros) + bins[::-1]
+        return [zeros, *bins[::-1]] if self.zeros else bins[::-1]

@@ -146,6 +146,11 @@ class ArmSample:
             values *= np.sqrt(self.rows.frequency)
         return values.clip(-1e6, 1e6).astype(np.float32)
 
+    @property
+    def units(self) -> int:
+        """The arm's clusters in the sample, or else its rows."""
+        return self.own if self._clusters is None else int(self._clusters.max()) + 1
+
     @cached_property
     def _clusters(self) -> Array | None:
         keys, codes = np.unique(self.rows.cluster[: self.own], return_inverse=True)

@@ -1,7 +1,8 @@
 """Functions of the features. Each has a number, and the requested features' own come first."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -63,11 +64,19 @@ class Formulas:
         if formula.kind == INDEX:
             return formula.label
         if formula.kind == PRODUCT:
-            left, right = map(self._factor, formula.sources, formula.values)
-            return f"{left}^2" if left == right else f"{left} * {right}"
+            powers = Counter(self._factors(formula)).items()
+            return " * ".join(name if power == 1 else f"{name}^{power}" for name, power in powers)
         source, knot = self.name(formula.sources[0]), _number(formula.values[0])
         spelled = {CAP: f"min({source}, {knot})", FLOOR: f"max({source}, {knot})"}
         return spelled.get(formula.kind, f"{source} > {knot}")
+
+    def _factors(self, product: Formula) -> Iterator[str]:
+        for number, shift in zip(product.sources, product.values, strict=True):
+            inner = self.get(number)
+            if inner is not None and inner.kind == PRODUCT and not shift:
+                yield from self._factors(inner)
+            else:
+                yield self._factor(number, shift)
 
     def _factor(self, number: int, shift: float) -> str:
         name, formula = self.name(number), self.get(number)

@@ -16,9 +16,9 @@ from counterpoise.refine import census
 from counterpoise.refine.arm_sample import SearchScope
 from counterpoise.refine.candidates import Families
 from counterpoise.refine.formulas import Formulas
+from counterpoise.refine.poor_overlap import PoorOverlap
 from counterpoise.refine.sample import FittedGroup, SampledRows, SampleMeasure
 from counterpoise.refine.search import LARGEST, ArmSearch
-from counterpoise.results import Caveat
 from counterpoise.scan.loop import Phase, Scan
 from counterpoise.scan.merging import merge
 
@@ -31,6 +31,7 @@ _MOST_ADDED, _MOST_IN_ARM, _MOST_IF_COSTLY = 150, 100, 30
 _PASSES, _PASSES_BEFORE_CENSUS = 12, 4
 _CENSUSES = 2
 _UNMATCHED, _BY_CHANCE = 0.02, 10  # of the target, and rows' worth of it, that are worth a warning
+_TOO_MANY = 0.1  # of the target: too much to extrapolate to, once a straight line is known to fail
 
 
 def start(fitted: Fitted) -> Phase | Plan:
@@ -241,11 +242,15 @@ class CensusPhase(Phase):
         chooses = any(group.weights.mass is not None for group in self.groups.values())
         for search in self.searches:
             feature, share = search.unmatched()
-            if search.scope.stratum is None and share > _UNMATCHED + _BY_CHANCE / search.own:
-                if chooses:
-                    ends += self._steps_out_of_range(search.scope.arm, feature)
-                else:
-                    doubts.append(_poor_overlap(plan, search.scope.arm, feature, share))
+            if search.scope.stratum is not None or share <= _UNMATCHED + _BY_CHANCE / search.own:
+                continue
+            if chooses:
+                ends += self._steps_out_of_range(search.scope.arm, feature)
+                continue
+            overlap = PoorOverlap(plan, search.scope.arm, feature, share)
+            if _is_material(search.scope) and share > _TOO_MANY + _BY_CHANCE / search.units:
+                raise overlap.refusal()
+            doubts.append(overlap.caveat())
         return replace(plan, design=self._design(ends), doubts=(*plan.doubts, *doubts[:1]))
 
     def _steps_out_of_range(self, arm: int, feature: int) -> list[int]:
@@ -281,7 +286,7 @@ class CensusPhase(Phase):
 
     def _design(self, ends: list[int]) -> Design:
         design, formulas = self.plan.design, self.formulas
-        material = (s for s in self.scopes if np.abs(s.shifts).max(initial=0) > _MATERIAL)
+        material = filter(_is_material, self.scopes)
         turns = itertools.chain(ends, *itertools.zip_longest(*(own.chosen for own in material)))
         added = list(dict.fromkeys(self._narrower(n) for n in turns if n is not None))[:_MOST_ADDED]
         if not added:
@@ -296,12 +301,5 @@ class CensusPhase(Phase):
         return replace(design, names=names, terms=terms, balanced=balanced, additions=additions)
 
 
-def _poor_overlap(plan: Plan, arm: int, feature: int, share: float) -> Caveat:
-    message = (
-        f"For {share:.0%} of the target population, {plan.design.names[feature]} is beyond the "
-        f"range of the {plan.estimand.names[arm]} rows. The estimate extrapolates to them, and its "
-        "interval does not allow for that."
-    )
-    if len(plan.estimand.arms) == 2:
-        message += " patt --effect-on overlap gives the effect on the rows that are comparable."
-    return Caveat("poor overlap", message)
+def _is_material(scope: SearchScope) -> bool:
+    return bool(np.abs(scope.shifts).max(initial=0) > _MATERIAL)

@@ -99,7 +99,7 @@ def distributions(reading: ReportData) -> list[Chart]:
         labels = [_span(row["low"], row["high"]) for row in rows]
         for arm in (arm for arm in ARM_COLOURS if f"{arm}_after" in rows[0]):
             before, after = ([row[f"{arm}_{s}"] for row in rows] for s in ("before", "after"))
-            name = names[arm] + " after" * (before != after)
+            name = names[arm] if before == after else f"{names[arm]} after"
             traces.append(_bars(labels, after, name, ARM_COLOURS.get(arm, BLUE)))
             if before != after:
                 colour = figures.MUTED if arm == "control" else figures.INK
@@ -213,5 +213,6 @@ def convergence(reading: ReportData) -> list[Chart]:
         yaxis=figures.axis("Imbalance left", type="log", tickformat=".0e"),
     )
     caption = f"The solver stops below {number(precision, 1)}." if precision else ""
-    caption += f" The first {_MOST_FITS} of {len(traces):,} fits." * (len(traces) > _MOST_FITS)
+    if len(traces) > _MOST_FITS:
+        caption += f" The first {_MOST_FITS} of {len(traces):,} fits."
     return [Chart("convergence", "Convergence", caption, "convergence", figure)]

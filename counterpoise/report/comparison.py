@@ -57,7 +57,7 @@ def _rows(done: list[dict[str, Any]], names: list[str]) -> list[list[str]]:
         if any(value is not None for value in values):
             cells = [measure_cells(own["measures"], [name])[0] for own in done]
             if limit := measure.threshold:
-                marks = [" \N{WARNING SIGN}" * ((value or 0) > limit) for value in values]
+                marks = [" \N{WARNING SIGN}" if (value or 0) > limit else "" for value in values]
                 cells = [shown(limit), *map(str.__add__, cells, marks)]
             rows.append([measure.label, *cells])
     return rows

@@ -38,11 +38,11 @@ def forests(reading: ReportData) -> list[Chart]:
 
 def _key(reading: ReportData) -> str:
     bounded = any(record["ci_low"] is not None for record in reading.headlines)
-    return "Blue intervals exclude zero; grey ones do not." * bounded
+    return "Blue intervals exclude zero; grey ones do not." if bounded else ""
 
 
 def _first(count: int, what: str) -> str:
-    return f" The first {_MOST_ROWS} of {count:,} {what}." * (count > _MOST_ROWS)
+    return f" The first {_MOST_ROWS} of {count:,} {what}." if count > _MOST_ROWS else ""
 
 
 def horizons(reading: ReportData) -> list[Chart]:

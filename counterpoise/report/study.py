@@ -87,7 +87,9 @@ def _facts(reading: ReportData) -> list[str]:
         facts.append(f"{counted(dropped, 'row')} dropped")
     if reading.settings.get("effect_on") == "overlap":
         return [*facts, "overlap weights"]
-    return facts + [f"{reading.settings.get('method')} weights"] * ("method" in reading.settings)
+    if "method" in reading.settings:
+        facts.append(f"{reading.settings['method']} weights")
+    return facts
 
 
 def _metrics(reading: ReportData) -> list[Record]:

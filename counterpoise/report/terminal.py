@@ -109,9 +109,8 @@ def _diagnostic_lines(diagnostics: dict[str, Any]) -> list[str]:
         "max_after": "worst after",
         "threshold": "threshold",
     }
-    rows = [
-        ["mean over features" + " (sampled)" * bool(diagnostics["sampled_rows"]), *keys.values()]
-    ]
+    sampled = " (sampled)" if diagnostics["sampled_rows"] else ""
+    rows = [[f"mean over features{sampled}", *keys.values()]]
     for name, figures in diagnostics["balance"].items():
         rows.append([name, *("-" if figures[k] is None else f"{figures[k]:.3f}" for k in keys)])
     return aligned(rows, 1)

@@ -50,5 +50,5 @@ def counted(count: int, noun: str) -> str:
 
 def listing(names: Sequence[str], most: int = 3) -> str:
     """`a`, `a and b`, or `a, b, c and 4 more`."""
-    shown = [*names[:most], *[f"{len(names) - most:,} more"] * (len(names) > most)]
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else [*names]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -11,7 +11,10 @@ from pytest import approx
 import counterpoise as cp
 from benchmarks.biases import DESIGNS, SETTINGS
 from counterpoise.data import source
+from counterpoise.data.kernel.additions import PRODUCT
 from counterpoise.refine import phases
+from counterpoise.refine.formulas import Formula, Formulas
+from examples import demo
 from tests.support import LALONDE, REFINED, make_table
 
 QUICK = SETTINGS | {"diagnostics": "none"}
@@ -181,6 +184,24 @@ def test_features_that_would_halve_the_effective_rows_are_corrected_for():
     assert found.ci_low < 1 < found.ci_high
 
 
+def test_entropy_weights_do_not_pile_onto_the_tail_of_an_added_feature():
+    """Balancing the 13 features that are found exactly would leave 79 of 269 effective rows."""
+    table = demo.trainees_and_survey()
+    study = {"treatment": "treat", "covariates": demo.COVARIATES, "outcomes": "re78"}
+    off, auto = (cp.patt(table, **study, method="entropy", refine=own) for own in ("off", "auto"))
+    assert auto.summary["added_features"]
+    assert auto.summary["arms"]["control"]["ess"] > off.summary["arms"]["control"]["ess"] / 2
+    found = auto.estimates.iloc[0]
+    assert -500 < found.ci_low < 1794 < found.ci_high  # the experiment's answer
+
+
+def test_a_product_of_equal_factors_is_named_as_a_power():
+    formulas = Formulas(["a", "b"])
+    square = formulas.add(Formula(PRODUCT, (0, 0), (2.0, 2.0)))
+    cube = formulas.add(Formula(PRODUCT, (0, square), (2.0, 0.0)))
+    assert formulas.name(formulas.add(Formula(PRODUCT, (cube, 1), (0.0, 0.0)))) == "(a - 2)^3 * b"
+
+
 def test_small_groups_and_the_bootstrap_still_get_an_answer():
     table = make_table(3000).assign(part=lambda t: np.where(t.id < 1080, "small", "large"))
     found = cp.patt(table, **REFINED, by="part").estimates
@@ -225,3 +246,19 @@ def test_the_first_remedy_for_poor_overlap_covers_the_truth(others):
         advice = str(refusal).split("What to try:")[1].strip().splitlines()[0]
     assert "--effect-on overlap" in advice
     assert errors_off(cp.patt(table, **QUICK, effect_on="overlap"), 1) < 2.5
+
+
+def test_only_a_straight_line_is_extrapolated_far():
+    """Half of the treated rows lie beyond every control, though the overall mean does not."""
+    rng = np.random.default_rng(0)
+    t = rng.random(4000) < 0.4
+    x, noise = rng.normal(4 * t * (rng.random(4000) < 0.5)), rng.normal(size=4000)
+    straight, curved = (
+        pd.DataFrame({"x": x, "t": t, "y": y + 2 * t + noise}) for y in (x, np.exp(x / 2))
+    )
+    result = cp.ate(straight, **QUICK)
+    assert errors_off(result, 2) < 2.5
+    assert "x is beyond the range of the control rows" in result.summary["warnings"][-1]
+    with pytest.raises(cp.BalanceError, match="(?s)cannot be extrapolated.*--effect-on overlap"):
+        cp.ate(curved, **QUICK)
+    assert errors_off(cp.patt(curved, **QUICK, effect_on="overlap"), 2) < 2.5

@@ -75,7 +75,7 @@ class _Builder:
                 if any(number in self.profile.nulls for number in term.numbers):
                     self.gaps.append(len(self.design.names))
                 source = term.name if name == term.name else term.numbers[0]
-                self.add(name + " (centred)" * any(shift), source, term.balanced)
+                self.add(f"{name} (centred)" if any(shift) else name, source, term.balanced)
             factors = [[self.slot[number] for number in term.numbers] for term, _ in alike]
             self.design.products.append(Products(np.array(factors), np.array(shifts)))
 
@@ -125,7 +125,9 @@ class _Builder:
             self.design.categories.append(
                 Category(positions[term.categories], levels, pooled, first, times, shifts)
             )
-            suffix = "".join(f":{name}" for name in term.numbers) + " (centred)" * any(shifts)
+            suffix = "".join(f":{name}" for name in term.numbers)
+            if any(shifts):
+                suffix += " (centred)"
             # The settings, which a result shows anyway, must be able to name a feature.
             prefix = f"{':'.join(term.categories)}="
             named = {

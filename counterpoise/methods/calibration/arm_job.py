@@ -2,7 +2,8 @@
 
 requested features   exactly; then relaxed, if they miss by little; then the reason why not
 added features       exactly, unless that halves the effective rows; then under a ridge
-                         (at once where Hessians are costly, as that fit cannot fail)
+                         (at once where Hessians are costly, as that fit cannot fail);
+                     then, if entropy weights still rest on half as many rows, under a strong one
 """
 
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from counterpoise.data.kernel import Group
 from counterpoise.methods import Measure, Plan, Sample
 from counterpoise.methods.calibration import near_miss, warm_start
 from counterpoise.methods.calibration.fit import ArmCalibration, FitOptions, start_calibration
-from counterpoise.methods.calibration.goal import Goal, goal_of
+from counterpoise.methods.calibration.goal import STRONG_RIDGE, Goal, goal_of
 from counterpoise.methods.calibration.infeasibility import Infeasibility
 from counterpoise.solvers import LINKS, STALLED, Newton
 
@@ -33,6 +34,7 @@ class ArmJob:
     relaxed: Array | None = None  # (features,): slack that was not asked for
     fallbacks: list[Array] = field(default_factory=list)  # further slacks to try
     guess: Array | None = None  # the duals to start from
+    fewest_rows: float = 0.0  # effective, that added features may leave
 
     @classmethod
     def start(
@@ -61,6 +63,8 @@ class ArmJob:
         relaxed = None if self.relaxed is None else np.pad(self.relaxed, (0, more))
         options = replace(self.options, solver="newton")  # the paper's algorithms have no ridge
         job = ArmJob(goal, options, plan.design.balanced, relaxes=False, relaxed=relaxed)
+        if goal.added is not None and not LINKS[goal.link].quadratic:
+            job.fewest_rows = fit.effective_rows / 2  # which a few heavy rows hide from the floor
         if goal.added is not None and isinstance(solver, Newton):
             goal.floor = LINKS[goal.link].at_half_size(float(solver.value[0]))
         job._attempt(goal.softened() if goal.added is not None and plan.costly_hessians else goal)
@@ -91,6 +95,9 @@ class ArmJob:
             self._recover(calibration.goal, stalled)
         elif self.infeasibility and calibration.fit and calibration.fit.uncorrected:
             self.calibration = None  # a miss that cannot be corrected for is no answer
+        elif calibration.fit and calibration.fit.effective_rows < self.fewest_rows:
+            self.fewest_rows = 0
+            self._attempt(calibration.goal.softened(STRONG_RIDGE))
 
     def _attempt(self, goal: Goal) -> None:
         shortfall = np.append(0, goal.shortfall())

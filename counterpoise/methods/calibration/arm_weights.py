@@ -37,6 +37,7 @@ class ArmWeights:
     lever: Array | None  # (p,), if the regression corrects an imbalance
     uncorrected: bool = False  # one is left, but the regression has too few rows to correct it
     leverage: Leverage | None = None  # if the errors are corrected for it
+    effective_rows: float = 0.0  # Kish's, if there are outcomes
 
     @property
     def mean(self) -> Array:

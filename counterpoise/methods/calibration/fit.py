@@ -100,8 +100,7 @@ class ArmCalibration:
     def _measure(self, probe: Probe, *, residuals: bool) -> dict[str, Measure]:
         measure = ProbeMeasure(probe, self.goal.scaler, self.goal.masses())
         if residuals:
-            regression = self.regression
-            return {"residuals": ResidualMeasure(measure, regression.beta, regression.leverages)}
+            return {"residuals": ResidualMeasure(measure, self.regression.beta)}
         return {"probe": measure}
 
     def _finish(self, point: Array, sums: dict[str, Any]) -> None:
@@ -116,10 +115,12 @@ class ArmCalibration:
         fitted = (regression.beta, weighted / total[0], regression.lever)
         fit = ArmWeights(goal.link, goal.scaler, goal.masses(), dual, total, goal.target, *fitted)
         fit.uncorrected = goal.soft and regression.corrects and regression.lever is None
-        if regression.leverages and regression.hessian is not None:
-            free = binding(goal, dual) if regression.features is None else regression.features
+        if regression.hessian is not None:
             concentration = sums["residuals"].concentration
-            fit.leverage = Leverage.of(regression.hessian, free, concentration, total[0])
+            fit.effective_rows = float(total[0] ** 2 / concentration.squares)
+            free = binding(goal, dual) if regression.features is None else regression.features
+            if regression.leverages:
+                fit.leverage = Leverage.of(regression.hessian, free, concentration, total[0])
         self.fit = fit
 
 

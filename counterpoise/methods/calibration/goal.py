@@ -16,6 +16,7 @@ from counterpoise.solvers import LINKS, Problem
 _SHUT_OUT = 1000.0  # an index this far down gives a weight of exactly 0
 _UNCONSTRAINED = 1e100  # the slack of a feature that is only diagnosed
 _RIDGE = 0.02  # on an added feature's dual, where balancing it exactly would cost too many rows
+STRONG_RIDGE = 0.5  # where entropy weights have piled onto a few rows in a feature's tail
 _FEWEST_ROWS = 3  # for each feature, if the added ones are to be balanced at all
 
 
@@ -46,10 +47,10 @@ class Goal:
         """Whether the weights may leave an imbalance that a regression can correct."""
         return bool(self.ridge or self.slack[self.free].any())
 
-    def softened(self) -> "Goal":
+    def softened(self, ridge: float = _RIDGE) -> "Goal":
         """A goal that can be met whenever it can be without the added features."""
         assert self.added is not None
-        return replace(self, ridge=_RIDGE, floor=-math.inf, start=self.start * ~self.added)
+        return replace(self, ridge=ridge, floor=-math.inf, start=self.start * ~self.added)
 
     def _ridges(self, count: int) -> Array:
         ridges = np.zeros((count, len(self.target)))

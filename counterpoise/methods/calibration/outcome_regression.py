@@ -46,7 +46,7 @@ class Residuals:
     moment: Array  # (k, p): sum q G'' z e, which is 0 at the solution
     squares: Array  # (k,): sum q G'' e^2
     weighted: Array  # (k,): sum w e
-    concentration: Concentration | None  # of the weights, if leverages are wanted
+    concentration: Concentration  # of the weights
 
 
 @dataclass
@@ -55,7 +55,6 @@ class ResidualMeasure(Measure):
 
     probing: ProbeMeasure
     beta: Array  # (k, p)
-    leverages: bool
 
     def measure(self, rows: Rows) -> dict[str, Sums | Residuals]:
         probe, masses = self.probing.probe, self.probing.masses
@@ -63,7 +62,7 @@ class ResidualMeasure(Measure):
         sweep, outcomes, count = Sweep(probe, rows, masses), rows.outcomes, len(self.beta)
         mass_of, caps = masses.of(rows, ONLY), masses.caps(rows)
         squares, weighted = np.zeros((2, count))
-        kept = np.empty((2, rows.size if self.leverages else 0))  # each row's w and q G''
+        kept = np.empty((2, rows.size))  # each row's w and q G''
 
         def weigh(span: slice, indices: Array) -> Array:
             link, index = link_for(probe.link, caps, span), indices[0]
@@ -74,16 +73,13 @@ class ResidualMeasure(Measure):
             curvature = link.curvature(index, link.slope(index)) * mass_of(span)
             squares[:] += np.vecdot(np.multiply(residual, curvature, out=lines[-count:]), residual)
             weighted[:] += np.dot(residual, weights[0])
-            if self.leverages:
-                kept[0, span], kept[1, span] = weights[0], curvature
+            kept[0, span], kept[1, span] = weights[0], curvature
             return lines
 
         with overflow_allowed():
             total = rows.sweep(np.vstack([sweep.duals, self.beta]), weigh)
             probed = sweep.finish(total[:-count])
-            concentration = None
-            if self.leverages:
-                concentration = Concentration.of(rows, self.probing.scaler, *kept)
+            concentration = Concentration.of(rows, self.probing.scaler, *kept)
         residuals = Residuals(total[-count:], squares, weighted, concentration)
         return {"probe": probed, "residuals": residuals}
 

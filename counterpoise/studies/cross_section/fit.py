@@ -108,7 +108,9 @@ def _explain(failures: dict[Group, list[Failure]], plan: Plan, *, some_fitted: b
         remedies.append(f"make fewer, larger groups than --by {plan.roles.by} does")
     if some_fitted:
         remedies.append("leave these groups out with --skip-failed-groups")
-    return "\n".join(lines + ["What to try:"] * bool(remedies) + [f"  - {r}" for r in remedies])
+    if remedies:
+        lines += ["What to try:", *(f"  - {remedy}" for remedy in remedies)]
+    return "\n".join(lines)
 
 
 def _overlap_remedy(plan: Plan, failures: dict[Group, list[Failure]]) -> str | None:

@@ -66,7 +66,7 @@ class Periods:
     def name(self, metric: str, span: Span) -> str:
         """Of the column that holds a metric's sum over a span."""
         first, last = self.labels[span[0]], self.labels[span[1] - 1]
-        return f"{metric}@{first}" + f"..{last}" * (span[1] - span[0] > 1)
+        return f"{metric}@{first}..{last}" if span[1] - span[0] > 1 else f"{metric}@{first}"
 
 
 @dataclass
