@@ -108,5 +108,5 @@ class SmallSample:
 
 
 def _divide(top: Array, bottom: Array) -> Array:
-    quotient = np.zeros(np.broadcast(top, bottom).shape)
-    return np.asarray(np.divide(top, bottom, out=quotient, where=bottom > 1e-300))
+    """0 where there is nothing to divide by."""
+    return np.asarray(top / np.where(bottom > 1e-300, bottom, np.inf))

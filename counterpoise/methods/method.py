@@ -65,6 +65,10 @@ class Weights(ABC):
     @abstractmethod
     def apply(self, rows: Rows) -> Applied: ...
 
+    def without_influence(self, rows: Rows) -> Applied:
+        """A weighted arm's weights, residuals and targets, if those are quicker to give alone."""
+        return self.apply(rows)
+
     def indices(self, arm: int) -> dict[int | None, Array]:
         """The slopes (features,) of an arm's weights, under None, and of each outcome by number."""
         return {}

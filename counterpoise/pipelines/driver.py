@@ -24,8 +24,12 @@ from counterpoise.scan.store import CHECKPOINT
 from counterpoise.settings.study import StudySettings
 from counterpoise.studies.counting import Counted, counted_measure
 
-SMALL_CELLS = 10_000_000  # local input up to this size runs in process, unless Beam is asked for
+# Local input up to this size runs in process, unless Beam is asked for. It takes a few seconds, to
+# which starting Beam and its jobs would add half.
+SMALL_CELLS = 150_000_000
 _SECONDS_UNSAVED = 0.25  # of work in process, for a solver that takes thousands of scans
+# Thousands of groups make a state slow to save. It then waits for this many times as much work.
+_SLOW_SAVE, _WORK_PER_SAVE = 0.2, 10
 
 Advance = Callable[[Study, Counter[str]], Study]
 
@@ -83,18 +87,22 @@ def _is_small(source: Source) -> bool:
 
 @contextmanager
 def _in_process(run: Run, seconds: float) -> Iterator[Advance]:
-    store = replace(run.store, discards=True)
+    store, saving = replace(run.store, discards=True), 0.0
     with scanner(store, counted_measure) as measured:
 
         def advance(study: Study, counts: Counter[str]) -> Study:
-            until = time.perf_counter() + seconds
+            nonlocal saving
+            wait = _WORK_PER_SAVE * saving if saving > _SLOW_SAVE else seconds
+            until = time.perf_counter() + wait
             while (scan := study.scan()) is not None:
                 found = measured(scan) or Counted()
                 study.advance(found.sums)
                 counts.update(found.counts)
                 if time.perf_counter() >= until:
                     break
+            began = time.perf_counter()
             store.put(CHECKPOINT, study)
+            saving = time.perf_counter() - began
             return study
 
         yield advance

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from counterpoise.arrays import Array
+from counterpoise.data.kernel.blocks import weighted_sums
 from counterpoise.refine.candidates import Families
 from counterpoise.refine.formulas import Formulas
 from counterpoise.refine.sample import SampledRows
@@ -26,7 +27,8 @@ class BendSums:
     @classmethod
     def of(cls, values: Array, knots: Array, residuals: Array, frequency: Array) -> "BendSums":
         counted = residuals * frequency
-        straight, bent = (counted @ own.T for own in (values, np.maximum(values, knots[:, None])))
+        straight = weighted_sums(counted, values)
+        bent = weighted_sums(counted, np.maximum(values, knots[:, None]))
         return cls(counted.sum(axis=1), np.vecdot(counted, residuals), straight, bent)
 
 

@@ -12,14 +12,14 @@ from functools import reduce
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.kernel import Additions, Rows
-from counterpoise.methods import Measure
+from counterpoise.data.kernel import Additions, Rows, Shard
 from counterpoise.refine.arm_sample import BendSums
 from counterpoise.refine.candidates import Families
-from counterpoise.refine.sample import FittedGroup
 from counterpoise.refine.search import ArmSearch
 from counterpoise.refine.stepwise import CrossSums
+from counterpoise.refine.strata import FittedRows, StrataRequest
 from counterpoise.scan.merging import merge
+from counterpoise.scan.store import Store
 
 LISTED = 80  # candidates, besides those that are chosen
 _RUNNERS_UP, _OUTCOMES, _INTERACTING = 8, 3, 5
@@ -50,27 +50,28 @@ class Searched:
 
 
 @dataclass
-class CensusMeasure(Measure):
-    """Takes the `CensusSums` of the lines that a program gives, less their centers."""
+class CensusRequest(StrataRequest):
+    """Takes the `CensusSums`, by arm and stratum, of a program's lines less their centers."""
 
-    group: FittedGroup
     program: Additions
     centers: Array
-    arm: Searched | None
+    searched: dict[int, Searched]  # by arm
 
-    def measure(self, rows: Rows) -> dict[int, CensusSums]:
-        if rows.mass is not None:
-            rows = rows.subset(np.flatnonzero(rows.mass))
-        parts = map(self._measure, rows.split(max(_CELLS // (1 + len(self.centers)), 1)))
-        return {self.group.stratum: reduce(merge, parts)} if rows.size else {}
+    def chosen(self, rows: Rows) -> Array:
+        return rows.masses > 0
 
-    def _measure(self, rows: Rows) -> CensusSums:
+    def measure(self, task: Shard, store: Store) -> dict[int, dict[int, CensusSums]]:
+        parts = self.parts(task, store, max(_CELLS // (1 + len(self.centers)), 1))
+        sums = ({part.rows.arm: {part.stratum: self._measure(part)}} for part in parts)
+        return reduce(merge, sums, {})
+
+    def _measure(self, part: FittedRows) -> CensusSums:
+        rows, residuals, arm = part.rows, part.residuals, self.searched.get(part.rows.arm)
         frequency = np.ones(rows.size) if rows.frequency is None else rows.frequency
         lines, bends = np.empty((1 + len(self.centers), rows.size)), None
-        residuals, weight, target = self.group.describe(rows)
         lines[0], knots = 1, np.zeros(rows.width)
-        screened = rows.line_of[self.arm.features if self.arm else []]
-        knots[screened] = self.arm.means if self.arm else []
+        screened = rows.line_of[arm.features if arm else []]
+        knots[screened] = arm.means if arm else []
         for span, block in rows.blocks():
             values = self.program.evaluate(block.dense, rows.line_of)
             np.subtract(values, self.centers[:, None], out=lines[1:, span])
@@ -79,10 +80,10 @@ class CensusMeasure(Measure):
                 bends = merge(bends, BendSums.of(block.dense, *own))
         if bends is not None:
             bends.straight, bends.bent = bends.straight[:, screened], bends.bent[:, screened]
-        sums = CensusSums(None, CrossSums.of_target(lines, frequency, target), bends)
-        if self.arm:
-            sums.own = CrossSums.of(lines, residuals, frequency, target - weight)
-            sums.tails = _tails(lines, residuals / self.arm.deviations[:, None], frequency)
+        sums = CensusSums(None, CrossSums.of_target(lines, frequency, part.target), bends)
+        if arm:
+            sums.own = CrossSums.of(lines, residuals, frequency, part.target - part.weight)
+            sums.tails = _tails(lines, residuals / arm.deviations[:, None], frequency)
         return sums
 
 

@@ -7,18 +7,19 @@ from functools import cached_property, reduce
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.design.builder import unused_name
-from counterpoise.data.kernel import Design, Group, Moments
-from counterpoise.data.kernel.additions import CAP, FLOOR, INDEX, STEP
+from counterpoise.data.kernel import Group
+from counterpoise.data.kernel.additions import STEP
 from counterpoise.data.kernel.expansion import is_large
-from counterpoise.methods import Fitted, Plan, WorkSums
+from counterpoise.methods import Fitted, Plan
 from counterpoise.refine import census
+from counterpoise.refine.added import design_with
 from counterpoise.refine.arm_sample import SearchScope
 from counterpoise.refine.candidates import Families
 from counterpoise.refine.formulas import Formulas
 from counterpoise.refine.poor_overlap import PoorOverlap
-from counterpoise.refine.sample import FittedGroup, SampledRows, SampleMeasure
+from counterpoise.refine.sample import SampledRows, SampleRequest
 from counterpoise.refine.search import LARGEST, ArmSearch
+from counterpoise.refine.strata import FittedGroup
 from counterpoise.scan.loop import Phase, Scan
 from counterpoise.scan.merging import merge
 
@@ -27,7 +28,7 @@ _SAMPLED_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2_000_000, 3_000, 16_000  # in 
 _LARGE_GROUPS, _LARGE_SHARE = 4, 0.1
 _SUSPECTS, _SUSPECT_BAR = 4, 5.0  # covariates that the screen of every row passes on
 _MATERIAL = 0.1  # standard errors by which features must move an estimate, to be added
-_MOST_ADDED, _MOST_IN_ARM, _MOST_IF_COSTLY = 150, 100, 30
+_MOST_IN_ARM, _MOST_IF_COSTLY = 100, 30
 _PASSES, _PASSES_BEFORE_CENSUS = 12, 4
 _CENSUSES = 2
 _UNMATCHED, _BY_CHANCE = 0.02, 10  # of the target, and rows' worth of it, that are worth a warning
@@ -104,26 +105,20 @@ class SamplePhase(Phase):
         return {arm: min(float(rows / own.rows), 1.0) for arm, own in totals.items()}
 
     def scan(self) -> Scan:
-        seed = self.plan.settings.seed
-        return self.plan.scan(
-            {
-                name: {
-                    arm: {"all": SampleMeasure(group, self.features, share, seed)}
-                    for arm, share in self.shares.items()
-                }
-                for name, group in self.groups.items()
-            }
+        plan, shares = self.plan, self.shares
+        request = SampleRequest(
+            plan.design, self.groups, tuple(shares), self.features, shares, plan.settings.seed
         )
+        return Scan(request, plan.profile.shards)
 
-    def advance(self, sums: dict[Group, WorkSums]) -> Phase | Plan:
-        parts = [part for arms in sums.values() for own in arms.values() for part in own["all"]]
+    def advance(self, sums: list[SampledRows]) -> Phase | Plan:
         strata = sorted({group.stratum for group in self.groups.values()} - {-1})
         pairs = itertools.product([None, *strata], self.plan.estimand.fitted)
         search = CensusPhase(
             self.plan,
             self.groups,
             self.features,
-            SampledRows.joined(parts),
+            SampledRows.joined(sums),
             Formulas(self.plan.design.names),
             [self._scope(arm, stratum) for stratum, arm in pairs],
         )
@@ -194,35 +189,22 @@ class CensusPhase(Phase):
         return self
 
     def scan(self) -> Scan:
-        program = self.formulas.compile([*self.fixed, *self.families])
+        plan, program = self.plan, self.formulas.compile([*self.fixed, *self.families])
         assert self.centers is not None
-        return self.plan.scan(
-            {
-                name: {
-                    arm: {
-                        "all": census.CensusMeasure(
-                            group, program, self.centers, self.arms.get(arm)
-                        )
-                    }
-                    for arm in self.plan.estimand.arms
-                }
-                for name, group in self.groups.items()
-            }
+        request = census.CensusRequest(
+            plan.design, self.groups, plan.estimand.arms, program, self.centers, self.arms
         )
+        return Scan(request, plan.profile.shards)
 
-    def advance(self, sums: dict[Group, WorkSums]) -> Phase | Plan:
+    def advance(self, sums: dict[int, dict[int, census.CensusSums]]) -> Phase | Plan:
         self.scans += 1
-        by_arm = reduce(
-            merge, ({a: own["all"] for a, own in arms.items()} for arms in sums.values())
-        )
         tested = {self.formulas.roots(number)[0] for number in self.families}
         further = False
         for search in self.searches:
-            scope, whole = search.scope, census.sums_for(search, by_arm)
+            scope, whole = search.scope, census.sums_for(search, sums)
             before = set(scope.chosen)
             assert whole.own is not None
             search.lay_out([*self.fixed, *self.families], self.centers)
-            search.outlier_caps()
             search.select(whole.own, self.families | scope.chosen, whole.tails)
             if scope.stratum is None and whole.bends is not None:
                 sizes = search.curvature(whole.bends) * ~np.isin(self.features, list(tested))
@@ -234,7 +216,7 @@ class CensusPhase(Phase):
         if not further or self.scans == _CENSUSES:
             return self.conclude()
         for search in self.searches:
-            vars(search).pop("candidates", None)  # the suspects are now among the covariates
+            search.admit_suspects()
         return self.listed()
 
     def conclude(self) -> Plan:
@@ -251,7 +233,14 @@ class CensusPhase(Phase):
             if _is_material(search.scope) and share > _TOO_MANY + _BY_CHANCE / search.units:
                 raise overlap.refusal()
             doubts.append(overlap.caveat())
-        return replace(plan, design=self._design(ends), doubts=(*plan.doubts, *doubts[:1]))
+        material = (scope.chosen for scope in filter(_is_material, self.scopes))
+        turns = itertools.chain(ends, *itertools.zip_longest(*material))
+        if numbers := [number for number in turns if number is not None]:
+            overall = plan.sample(*self.groups).pooled(plan.estimand.arms)
+            plan = replace(
+                plan, design=design_with(numbers, plan.design, overall, self.searches[0])
+            )
+        return replace(plan, doubts=(*plan.doubts, *doubts[:1]))
 
     def _steps_out_of_range(self, arm: int, feature: int) -> list[int]:
         """Overlap weights that balance these give no weight to rows beyond the arm's range."""
@@ -261,44 +250,6 @@ class CensusPhase(Phase):
         if values.max() > moments.high[feature]:
             knots.append(moments.high[feature])
         return [self.formulas.bend(STEP, feature, knot) for knot in knots]
-
-    @cached_property
-    def _overall(self) -> Moments:
-        return self.plan.sample(*self.groups).pooled(self.plan.estimand.arms)
-
-    def _narrower(self, number: int) -> int:
-        """Beside x itself, min(x, k) and max(x, k) balance alike: this is the one of less range.
-
-        The other keeps any outliers, whose variance would hide from the solver what it adds.
-        """
-        formula = self.formulas.get(number)
-        if formula is None or formula.kind not in (CAP, FLOOR):
-            return number
-        (source,), (knot,) = formula.sources, formula.values
-        if (inner := self.formulas.get(source)) is None:
-            low, high = self._overall.low[source], self._overall.high[source]
-        elif inner.kind == INDEX:
-            (values,) = self.searches[0].evaluate([source])
-            low, high = values.min(), values.max()
-        else:
-            return number
-        return self.formulas.bend(CAP if knot - low <= high - knot else FLOOR, source, knot)
-
-    def _design(self, ends: list[int]) -> Design:
-        design, formulas = self.plan.design, self.formulas
-        material = filter(_is_material, self.scopes)
-        turns = itertools.chain(ends, *itertools.zip_longest(*(own.chosen for own in material)))
-        added = list(dict.fromkeys(self._narrower(n) for n in turns if n is not None))[:_MOST_ADDED]
-        if not added:
-            return design
-        names, terms = list(design.names), list(design.terms)
-        for number in added:
-            name, (root, *others) = formulas.name(number), set(formulas.roots(number))
-            names.append(unused_name(name, names))
-            terms.append(names[-1] if others or formulas.get(root) else terms[root])
-        balanced = np.append(design.balanced, np.ones(len(added), bool))
-        additions = formulas.compile(added)
-        return replace(design, names=names, terms=terms, balanced=balanced, additions=additions)
 
 
 def _is_material(scope: SearchScope) -> bool:

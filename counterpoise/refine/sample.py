@@ -9,33 +9,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.kernel import Rows, mix
-from counterpoise.estimands.estimand import Estimand
-from counterpoise.methods import Measure, Weights
+from counterpoise.data.kernel import Rows, Shard, mix
+from counterpoise.refine.strata import FittedRows, StrataRequest
+from counterpoise.scan.store import Store
 
 _CELLS = 1_000_000  # of features expanded at once
-
-
-@dataclass
-class FittedGroup:
-    """One group's weights, and its place in the study."""
-
-    weights: Weights
-    share: float  # of the target population
-    mass: float  # of its own part of that population
-    estimand: Estimand
-    stratum: int  # a large group is also searched alone; the rest share a number
-
-    def describe(self, rows: Rows) -> tuple[Array, Array, Array]:
-        """The rows' residuals (k, n), weights (n,) and targets (n,)."""
-        plain = rows.masses * ((rows.arm in self.estimand.population) / self.mass)
-        if rows.arm not in self.estimand.fitted:  # it is not searched, so only its target counts
-            return np.zeros(rows.outcomes.shape), plain * self.share, plain * self.share
-        applied = self.weights.apply(rows)
-        residuals, target = applied.residuals, plain if applied.target is None else applied.target
-        if residuals is None:
-            residuals = rows.outcomes - self.weights.means[rows.arm][:, None]
-        return residuals, applied.weights * self.share, target * self.share
 
 
 @dataclass
@@ -65,33 +43,34 @@ class SampledRows:
 
 
 @dataclass
-class SampleMeasure(Measure):
-    """Draws a share of an arm's rows by their hash, so that every runner draws the same ones."""
+class SampleRequest(StrataRequest):
+    """Draws a share of each arm's rows by their hash, so that every runner draws the same ones."""
 
-    group: FittedGroup
     features: Array
-    share: float
+    shares: dict[int, float]
     seed: int
 
-    def measure(self, rows: Rows) -> list[SampledRows]:
-        identity, drawn = rows.identity, rows.masses > 0
-        if self.share < 1:
-            drawn &= mix(identity ^ mix(np.array([self.seed]))) < self.share * 2.0**64
-        if not drawn.any():
-            return []
-        rows = rows if drawn.all() else rows.subset(np.flatnonzero(drawn))
-        residuals, weight, target = self.group.describe(rows)
-        parts = rows.split(max(_CELLS // rows.width, 1))
-        sampled = SampledRows(
-            identity[drawn],
+    def chosen(self, rows: Rows) -> Array:
+        drawn, share = rows.masses > 0, self.shares[rows.arm]
+        if share < 1:
+            drawn &= mix(rows.identity ^ mix(np.array([self.seed]))) < share * 2.0**64
+        return drawn
+
+    def measure(self, task: Shard, store: Store) -> list[SampledRows]:
+        length = max(_CELLS // len(self.design.names), 1)
+        return list(map(self._sampled, self.parts(task, store, length)))
+
+    def _sampled(self, part: FittedRows) -> SampledRows:
+        rows, share = part.rows, self.shares[part.rows.arm]
+        return SampledRows(
+            rows.identity,
             np.full(rows.size, rows.arm),
-            np.full(rows.size, self.group.stratum),
+            np.full(rows.size, part.stratum),
             rows.key,
             np.ones(rows.size) if rows.frequency is None else rows.frequency,
-            weight / self.share,
-            target / self.share,
-            np.hstack([part.values()[self.features] for part in parts]),
+            part.weight / share,
+            part.target / share,
+            rows.values()[self.features],
             rows.outcomes,
-            residuals,
+            part.residuals,
         )
-        return [sampled]

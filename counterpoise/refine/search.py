@@ -31,7 +31,6 @@ class ArmSearch(ArmSample):
         super().__init__(scope, sample, features, formulas)
         self.knots = Knots(self.rows.frequency)
         self.fit: Stepwise
-        self.trusted: set[int] = set()  # caps on outliers, which are too few for a robust test
         self._indices: dict[int, int | None] = {}
         self.tested: Families = {}
         self.numbers: list[int] = []  # of the lines after the intercept
@@ -53,9 +52,11 @@ class ArmSearch(ArmSample):
         return Candidates(self.formulas, self.knots, covariates, len(self.features), self.own)
 
     def outlier_caps(self) -> Families:
-        caps = {n: f for own in self.outlying for n, f in self.candidates.outliers(own).items()}
-        self.trusted = set(caps)
-        return caps
+        return {n: f for one in self.outlying for n, f in self.candidates.outliers(one).items()}
+
+    def admit_suspects(self) -> None:
+        """Choose the covariates again, now that the scope has suspects."""
+        vars(self).pop("candidates", None)
 
     def run(self, known: Families, passes: int) -> None:
         """`known` has what other searches chose, which this one prefers to anything similar."""
@@ -167,9 +168,10 @@ class ArmSearch(ArmSample):
         self.fit = fit = Stepwise(sums, len(self.numbers) - len(numbers), variances)
         for number in scope.chosen:
             fit.include(numbers.index(number))
+        trusted = self.outlier_caps()  # outliers are too few for a robust test
 
         def inflation(feature: int, outcome: int) -> float:
-            if numbers[feature] in self.trusted or self._stands_out(feature, outcome):
+            if numbers[feature] in trusted or self._stands_out(feature, outcome):
                 return 1.0
             remainder, fitted = fit.coefficients_without(feature, outcome)
             found = self._inflation(remainder, fitted, outcome)

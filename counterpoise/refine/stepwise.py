@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from counterpoise.arrays import Array
+from counterpoise.data.kernel.blocks import weighted_sums
 from counterpoise.solvers import independent, solve_on
 
 _NEW = 1e-7  # the least share of a candidate's variance that the others must leave
@@ -35,7 +36,8 @@ class CrossSums:
         if (roots != 1).any():
             rooted, residuals = rooted * roots, residuals * roots
         squares, noise = np.vecdot(residuals, residuals), float(signed @ (signed / frequency))
-        return cls(rooted @ rooted.T, rooted @ residuals.T, squares, lines @ signed, noise)
+        mixed = weighted_sums(residuals, rooted).T
+        return cls(rooted @ rooted.T, mixed, squares, lines @ signed, noise)
 
     @classmethod
     def of_target(cls, lines: Array, frequency: Array, target: Array) -> "CrossSums":

@@ -29,9 +29,9 @@ class LineSearch:
     def adjust(self, members: Array, moved: Array, best: Array, *, first: bool) -> None:
         """After a round in which these members took their `best` trial, or else did not move."""
         taken = np.where(moved, self.length[members] * np.array(self.ladder)[best], 0)
-        factor = np.select([taken >= 1, taken >= 0.4, moved], [0.1, 1, 5], 10)
         if not first:
-            self.damping[members] = np.clip(self.damping[members] * factor, 1e-7, 1e2)
+            factor = np.where(taken >= 1, 0.1, np.where(taken >= 0.4, 1, np.where(moved, 5, 10)))
+            self.damping[members] = (self.damping[members] * factor).clip(1e-7, 1e2)
         shortest = min(rung for rung in self.ladder if rung > 0)
         self.length[members] = np.where(moved, 1, self.length[members] * shortest * 0.3)
 

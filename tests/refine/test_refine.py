@@ -259,6 +259,6 @@ def test_only_a_straight_line_is_extrapolated_far():
     result = cp.ate(straight, **QUICK)
     assert errors_off(result, 2) < 2.5
     assert "x is beyond the range of the control rows" in result.summary["warnings"][-1]
-    with pytest.raises(cp.BalanceError, match="(?s)cannot be extrapolated.*--effect-on overlap"):
+    with pytest.raises(cp.BalanceError, match=r"(?s)cannot be extrapolated.*--effect-on overlap"):
         cp.ate(curved, **QUICK)
     assert errors_off(cp.patt(curved, **QUICK, effect_on="overlap"), 2) < 2.5

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from counterpoise.arrays import Array
+from counterpoise.data.kernel.blocks import combinations
 
 # min(x, k), max(x, k), x > k, (x - a) (z - b), and a linear combination.
 CAP, FLOOR, STEP, PRODUCT, INDEX = "cap", "floor", "step", "product", "index"
@@ -40,7 +41,7 @@ class Additions:
             if layer.kind == INDEX:
                 slopes = np.zeros((len(out), len(features)))
                 slopes[:, line_of[self.indexed]] = values[:, 1:]
-                np.add(slopes @ features, values[:, :1], out=out)
+                np.add(combinations(slopes, features), values[:, :1], out=out)
             elif layer.kind == PRODUCT:
                 np.subtract(lines[layer.sources[:, 0]], values[:, :1], out=out)
                 out *= lines[layer.sources[:, 1]] - values[:, 1:]

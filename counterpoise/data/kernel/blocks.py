@@ -27,12 +27,12 @@ class Block:
         """slopes (K, lines) times the features: (K, rows)."""
         index = combinations(slopes[:, : len(self.dense)], self.dense)
         if self.levels is not None:
-            index += (self.levels @ slopes[:, len(dense) :].T).T
+            index += (self.levels @ slopes[:, len(self.dense) :].T).T
         return np.asarray(index)
 
     def total(self, weights: Array) -> Array:
         """Each line's sum (M, lines) under weights (M, rows)."""
-        total = _weighted_sums(weights, self.dense)
+        total = weighted_sums(weights, self.dense)
         return total if self.levels is None else np.hstack([total, weights @ self.levels])
 
     def squared(self, spare: "Block | None") -> "Block":
@@ -61,10 +61,10 @@ def combinations(slopes: Array, dense: Array) -> Array:
     return np.asarray(np.dot(slopes, dense) if dense.flags.forc else slopes @ dense)
 
 
-def _weighted_sums(weights: Array, dense: Array) -> Array:
+def weighted_sums(weights: Array, dense: Array) -> Array:
     """`weights @ dense.T`, with the GIL released: a view is summed in enough pieces for that."""
     if 1 < len(weights) <= ONE_BY_ONE:
-        return np.concatenate([_weighted_sums(line[None], dense) for line in weights])
+        return np.concatenate([weighted_sums(line[None], dense) for line in weights])
     if dense.flags.forc:
         return np.asarray(np.dot(weights, dense.T))
     pieces = _GIL_ENTRIES // max(len(weights) * len(dense), 1) + 1

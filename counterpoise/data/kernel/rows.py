@@ -5,7 +5,6 @@ Features are built a block at a time, small enough to stay in cache while both `
 way in and into the sums on the way out.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -43,13 +42,21 @@ class Rows:
         self._center[far] = 0
 
     def scaled(self, scaler: Scaler | None) -> "Rows":
-        rows = copy.copy(self)
+        rows = self._at(self.where)
         rows._set_scaler(scaler)
         return rows
 
     def subset(self, where: Where) -> "Rows":
-        rows = copy.copy(self)
-        rows.where, rows.size = compose(self.where, where), size_of(where)
+        return self._at(compose(self.where, where))
+
+    @staticmethod
+    def joined(parts: list["Rows"]) -> "Rows":
+        """Of parts of the same staged rows."""
+        return parts[0]._at(np.r_[tuple(part.where for part in parts)])
+
+    def _at(self, where: Where) -> "Rows":
+        rows = object.__new__(type(self))  # small groups would feel `copy.copy`
+        rows.__dict__ = self.__dict__ | {"where": where, "size": size_of(where)}
         return rows
 
     def split(self, rows: int) -> Iterator["Rows"]:

@@ -56,6 +56,12 @@ class ArmWeights:
         slopes, centers = self.dual[1:] / self.scaler.scale, self.scaler.center
         return {"link": self.link, "intercept": self.dual[0], "centers": centers, "slopes": slopes}
 
+    def predict(self, rows: Rows) -> tuple[Array, Array]:
+        """The weights (n,) and z . beta (k, n) alone."""
+        indices = rows.scaled(self.scaler).index(np.vstack([self.dual, self.beta]))
+        mass = self.masses.of(rows, ONLY)(slice(None)) / self.total[0]
+        return link_for(self.link, self.masses.caps(rows)).slope(indices[0]) * mass, indices[1:]
+
     def apply(self, rows: Rows) -> ArmRows:
         rows = rows.scaled(self.scaler)
         mass_of, caps = self.masses.of(rows, ONLY), self.masses.caps(rows)

@@ -49,9 +49,7 @@ class CalibrationWeights(Weights):
 
     def apply(self, rows: Rows) -> Applied:
         arms, arm, outcomes, mass = self.arms, rows.arm, rows.outcomes, rows.masses
-        share = mass / arms.masses[arm]
-        # The part of each weighted arm's mean that is its plain one: none, except in the MPE.
-        unfitted = arms.masses / arms.masses.sum() * arms.estimand.marginal
+        share, unfitted = mass / arms.masses[arm], self._unfitted
         applied = Applied(share, np.zeros((len(unfitted), *outcomes.shape)))
         if arm not in self.fits or unfitted[arm]:
             applied.residuals = outcomes - arms.plain[arm][:, None]
@@ -67,7 +65,7 @@ class CalibrationWeights(Weights):
                 applied.residuals = outcomes - predicted
                 moved = found.effective * applied.residuals - share * fit.residual_mean[:, None]
                 influence += fitted * moved
-                applied.weights = unfitted[arm] * share + fitted * found.weights
+                applied.weights = self._final(rows, found.weights)
                 total = found.total + found.total[0] * fit.scaler.offset_in(arms.scaler)
                 applied.total = unfitted[arm] * share.sum() * arms.features[arm] + fitted * total
             if arm in targets and predicted is not None:
@@ -79,6 +77,21 @@ class CalibrationWeights(Weights):
                 stands_for = arms.plain[side] if side == arm else fit.mean
                 influence += mass / arms.masses.sum() * (stands_for - self.means[side])[:, None]
         return applied
+
+    def without_influence(self, rows: Rows) -> Applied:
+        weights, predicted = self.fits[rows.arm].predict(rows)
+        residuals = np.subtract(rows.outcomes, predicted, out=predicted)
+        return Applied(self._final(rows, weights), np.zeros(0), residuals=residuals)
+
+    @property
+    def _unfitted(self) -> Array:
+        """The part of each weighted arm's mean that is its plain one: none, except in the MPE."""
+        return np.asarray(self.arms.masses / self.arms.masses.sum() * self.arms.estimand.marginal)
+
+    def _final(self, rows: Rows, fitted: Array) -> Array:
+        if not (part := self._unfitted[rows.arm]):
+            return fitted
+        return np.asarray(part / self.arms.masses[rows.arm] * rows.masses + (1 - part) * fitted)
 
     def _predictions(self, rows: Rows) -> dict[int, Array]:
         """(k, n) by each other arm whose target these rows are in, all in one pass."""

@@ -33,14 +33,16 @@ from counterpoise.studies.cross_section.limits import check_size
 
 _IDS_PER_BUCKET = 2_000_000
 _GLANCED, _MANY_GROUPS, _ONE_BATCH_CELLS = 10_000, 100, 24_000_000
+_QUICK_CELLS = 5_000_000  # that one core measures about as soon as two would
 _CLUSTERED_CELLS = 3_000_000
 _ROWS_IF_UNKNOWN = 100_000_000
 
 
 def start(settings: StudySettings, estimand: Estimand, source: Source) -> Phase:
     roles = resolve(settings, source)
-    if roles.by is not None:
-        source.shares = 2  # each group costs something in every batch that has a row of it
+    if roles.by is not None:  # each group costs something in every batch that has a row of it
+        quick = source.rows is not None and source.rows * len(roles.schema) <= _QUICK_CELLS
+        source.shares = 1 if quick else 2
     excluded = [] if settings.treatment is None else readable_fields(roles, source)
     splits: Sequence[Any] = source.splits(roles.schema)  # a query's rows are known only after this
     spare = splits if excluded else []
