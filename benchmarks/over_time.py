@@ -4,8 +4,9 @@
     python -m benchmarks.over_time coverage [--draws 1000]
 
 All start from the same Parquet files, in a process of their own. pandas with SciPy finds only the
-estimates. counterpoise also finds their intervals and diagnostics, and writes the weights. A panel
-is run twice: as the study that the peer does, and under defaults, which fit three readings.
+estimates. counterpoise also finds their intervals and diagnostics, and writes the weights. It is
+run twice: as the study that the peer does, and under defaults, which fit three readings of a panel
+and search a log for features to add.
 """
 
 import argparse
@@ -36,6 +37,7 @@ LARGEST_GAP = {"panel": 1e-5, "rollout": 0.01, "log": 1e-5}
 AS_THE_PEER = {
     "panel": {"selection": "matched"},
     "rollout": {"selection": "level", "match_periods": 1, "validation_periods": 0},
+    "log": {"refine": "off"},
 }
 TITLES = {
     "panel": f"synth: {{:,}} units x {PERIODS} periods x {METRICS} metrics",
@@ -64,7 +66,8 @@ def write(kind: str, units: int, folder: Path) -> None:
 
 def ours(kind: str, folder: Path, output: Path, *, defaults: bool = False) -> list[float]:
     if kind == "log":
-        result = cp.mpe(folder, **histories.LOG, horizons=HORIZONS, output=output)
+        study = histories.LOG | ({} if defaults else AS_THE_PEER[kind])
+        result = cp.mpe(folder, **study, horizons=HORIZONS, output=output)
         return result.estimates.estimate.tolist()
     study = histories.panel_study(START) if kind == "panel" else panel_designs.ROLLOUT
     result = cp.synth(folder, **study | ({} if defaults else AS_THE_PEER[kind]), output=output)
@@ -140,8 +143,7 @@ def speed(scale: float, only: str | None, memory: float, *, alone: bool) -> None
         units = int(UNITS[kind] * scale)
         with tempfile.TemporaryDirectory() as folder:
             write(kind, units, Path(folder))
-            tools = {"counterpoise": "ours"}
-            tools |= {"counterpoise, defaults": "defaults"} if kind in AS_THE_PEER else {}
+            tools = {"counterpoise": "ours", "counterpoise, defaults": "defaults"}
             tools |= {} if alone else {PEERS[kind]: "peer"}
             turns = [
                 {tool: measure(name, kind, folder, memory) for tool, name in tools.items()}

@@ -40,6 +40,7 @@ class HessianPolicy:
     members: int = 1
     sampled: float = 0.0  # the share of the rows in the last sample
     sampled_at: int = 0
+    stale: bool = False  # whether the steps since that sample have yet to be added to it
 
     @classmethod
     def choose(
@@ -67,6 +68,11 @@ class HessianPolicy:
         return 2 + self.features / 60
 
     @property
+    def suits_regressions(self) -> bool:
+        """Whether its Hessian is approximate, but ends near enough for a regression's steps."""
+        return self.kind in ("updated", "late", "sampled")
+
+    @property
     def fits_memory(self) -> bool:
         return self.members == 1 or self.members * self.features**2 <= _OWN_HESSIAN_CELLS
 
@@ -84,8 +90,13 @@ class HessianPolicy:
             return self._sample(self._least_share, curvature.single, rounds)
         if self.kind in ("updated", "late"):
             return self._update(curvature, imbalances)
-        if self.kind == "sampled" and error <= _FAR and self.sampled < 3 * self._least_share:
-            return self._sample(3 * self._least_share, curvature.single, rounds)
+        larger = min(3 * self._least_share, 1)
+        if self.kind == "sampled" and error <= _FAR and self.sampled < larger:
+            self.stale = True
+            return self._sample(larger, curvature.single, rounds)
+        if self.stale and error <= _NEAR and curvature.anchor is not None:
+            self.stale = False  # leverages need the heaviest rows at their final weights
+            return HessianRequest(0.04, curvature.anchor, curvature.single, rounds)
         return None if self.kind == "borrowed" else self._resample(curvature, imbalances, precision)
 
     def first_sample(self) -> HessianRequest | None:

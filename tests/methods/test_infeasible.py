@@ -144,7 +144,7 @@ def test_the_final_weights_decide_success_whatever_the_solver_says(monkeypatch):
         cp.patt(make_table(), **STUDY)
 
 
-@pytest.mark.parametrize("plan", ["exact", "updated", "quasi-newton"])
+@pytest.mark.parametrize("plan", ["exact", "updated", "late", "quasi-newton", "sampled"])
 def test_hard_small_problems_are_solved_or_given_a_tolerance_that_works(monkeypatch, plan):
     def choose(wanted, *sizes, **_):
         return HessianPolicy(wanted if wanted == "exact" else plan, *sizes)

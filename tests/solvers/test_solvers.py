@@ -137,7 +137,7 @@ def test_approximate_hessians_give_exact_newtons_answer(monkeypatch, method, kin
     x, treated, y = awkward(kind)
     table = pd.DataFrame(x).add_prefix("x").assign(t=treated, y=y)
     results = {}
-    for plan in ("exact", "updated", "quasi-newton"):
+    for plan in ("exact", "updated", "late", "quasi-newton", "sampled"):
         choose = lambda _, *sizes, plan=plan, **__: HessianPolicy(plan, *sizes)  # noqa: E731
         monkeypatch.setattr(HessianPolicy, "choose", choose)
         results[plan] = cp.patt(

@@ -155,7 +155,7 @@ class NewtonCalibration(ArmCalibration):
         exact = "residuals" in sums and solver.curvature.exact
         if solver.status[0] == SOLVED and (exact or not len(regression.beta)):
             self._finish(point, sums)
-        elif "residuals" in sums and solver.policy.kind != "exact":
+        elif "residuals" in sums and solver.policy.suits_regressions:
             self._refine(point, sums)
 
     def _regress(self, sums: dict[str, Any]) -> None:
