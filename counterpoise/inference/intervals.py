@@ -184,7 +184,7 @@ def _bootstrap_failures(small: SmallSample, gradient: Array, margins: Margins) -
 def applied(gradients: Array, means: Array) -> list[Array]:
     """Each gradient times the means (arms, ...). An arm that it leaves out may be undefined."""
     with np.errstate(invalid="ignore"):  # a ratio may be infinite in both arms
-        return [(means[line != 0].T @ line[line != 0]).T for line in gradients]
+        return [(means[line != 0].T * line[line != 0]).T.sum(axis=0) for line in gradients]
 
 
 def _fieller(lift: Array, control: Array, effect: Array, both: Array) -> Array:

@@ -130,14 +130,6 @@ class ArmSample:
         sizes /= np.sqrt(sums.squares[:, None] + 1e-300)
         return np.asarray(np.round(sizes.max(axis=0) / np.sqrt(left), 4))
 
-    def unmatched(self) -> tuple[int, float]:
-        """The feature for which most of the target lies beyond the arm's range, and how much."""
-        values, target = self.rows.values, self.rows.target
-        own = values[:, : self.own]
-        beyond = (values < own.min(axis=1)[:, None]) | (values > own.max(axis=1)[:, None])
-        shares = beyond @ target / target.sum()
-        return int(self.features[shares.argmax()]), float(shares.max())
-
     def _standardised(self, values: Array) -> Array:
         """Centred lines of unit length over the arm's rows, which count by their frequency."""
         means, spread = self._moments(values)

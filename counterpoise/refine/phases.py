@@ -8,7 +8,6 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.kernel import Group
-from counterpoise.data.kernel.additions import STEP
 from counterpoise.data.kernel.expansion import is_large
 from counterpoise.methods import Fitted, Plan
 from counterpoise.refine import census
@@ -31,8 +30,6 @@ _MATERIAL = 0.1  # standard errors by which features must move an estimate, to b
 _MOST_IN_ARM, _MOST_IF_COSTLY = 100, 30
 _PASSES, _PASSES_BEFORE_CENSUS = 12, 4
 _CENSUSES = 2
-_UNMATCHED, _BY_CHANCE = 0.02, 10  # of the target, and rows' worth of it, that are worth a warning
-_TOO_MANY = 0.1  # of the target: too much to extrapolate to, once a straight line is known to fail
 
 
 def start(fitted: Fitted) -> Phase | Plan:
@@ -220,36 +217,23 @@ class CensusPhase(Phase):
         return self.listed()
 
     def conclude(self) -> Plan:
-        plan, doubts, ends = self.plan, [], []
-        chooses = any(group.weights.mass is not None for group in self.groups.values())
-        for search in self.searches:
-            feature, share = search.unmatched()
-            if search.scope.stratum is not None or share <= _UNMATCHED + _BY_CHANCE / search.own:
-                continue
-            if chooses:
-                ends += self._steps_out_of_range(search.scope.arm, feature)
-                continue
-            overlap = PoorOverlap(plan, search.scope.arm, feature, share)
-            if _is_material(search.scope) and share > _TOO_MANY + _BY_CHANCE / search.units:
+        plan, sample = self.plan, self.plan.sample(*self.groups)
+        whole_arms = (search for search in self.searches if search.scope.stratum is None)
+        found = (PoorOverlap.find(plan, arm, sample.moments[arm.scope.arm]) for arm in whole_arms)
+        overlaps, steps = sorted(filter(None, found), key=lambda overlap: -overlap.share), []
+        if any(group.weights.mass is not None for group in self.groups.values()):
+            # Such weights choose their own population.
+            overlaps, steps = [], [step for overlap in overlaps for step in overlap.steps()]
+        for overlap in overlaps:
+            if overlap.severe and _is_material(overlap.sample.scope):
                 raise overlap.refusal()
-            doubts.append(overlap.caveat())
         material = (scope.chosen for scope in filter(_is_material, self.scopes))
-        turns = itertools.chain(ends, *itertools.zip_longest(*material))
+        turns = itertools.chain(steps, *itertools.zip_longest(*material))
         if numbers := [number for number in turns if number is not None]:
-            overall = plan.sample(*self.groups).pooled(plan.estimand.arms)
-            plan = replace(
-                plan, design=design_with(numbers, plan.design, overall, self.searches[0])
-            )
-        return replace(plan, doubts=(*plan.doubts, *doubts[:1]))
-
-    def _steps_out_of_range(self, arm: int, feature: int) -> list[int]:
-        """Overlap weights that balance these give no weight to rows beyond the arm's range."""
-        moments = self.plan.sample(*self.groups).moments[arm]
-        values = self.sample.values[np.searchsorted(self.features, feature)]
-        knots = np.sort(values[values < moments.low[feature]])[-1:].tolist()
-        if values.max() > moments.high[feature]:
-            knots.append(moments.high[feature])
-        return [self.formulas.bend(STEP, feature, knot) for knot in knots]
+            overall = sample.pooled(plan.estimand.arms)
+            design = design_with(numbers, plan.design, overall, self.searches[0])
+            plan = replace(plan, design=design)
+        return replace(plan, doubts=(*plan.doubts, *(overlap.caveat() for overlap in overlaps[:1])))
 
 
 def _is_material(scope: SearchScope) -> bool:

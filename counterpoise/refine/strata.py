@@ -47,13 +47,15 @@ class FittedGroup:
     def describe(self, rows: Rows) -> FittedRows:
         weight = target = rows.masses * ((rows.arm in self.estimand.population) / self.mass)
         if rows.arm not in self.estimand.fitted:  # it is not searched, so only its target counts
-            residuals = np.zeros(rows.outcomes.shape)
+            residuals: Array = np.zeros(rows.outcomes.shape)
         else:
             applied = self.weights.without_influence(rows)
-            weight, residuals = applied.weights, applied.residuals
+            weight = applied.weights
             target = target if applied.target is None else applied.target
-            if residuals is None:
+            if applied.residuals is None:
                 residuals = rows.outcomes - self.weights.means[rows.arm][:, None]
+            else:
+                residuals = applied.residuals
         return FittedRows(rows, self.stratum, residuals, weight * self.share, target * self.share)
 
 

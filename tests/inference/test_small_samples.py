@@ -171,3 +171,11 @@ def test_an_allowance_for_bias_widens_the_interval_and_the_p_value_alike(bias):
     margin = widened(np.array(1.0), np.array(bias))
     assert 0.74 + abs(bias) < margin <= 1 + abs(bias)
     assert beyond_bias(-margin, np.array(bias)) == approx(1)
+
+
+def test_few_degrees_of_freedom_do_not_stretch_a_skewed_interval_out_of_all_proportion():
+    x, noise = np.random.default_rng(0).normal(size=(2, 806))
+    table = pd.DataFrame({"x": x, "t": np.arange(806) < 6, "y": np.exp(noise / 2)})
+    found = cp.patt(table, treatment="t", covariates="x", outcomes="y").estimates.iloc[0]
+    assert found.degrees_of_freedom < 10
+    assert 1.2 < (found.ci_high - found.estimate) / (found.estimate - found.ci_low) < 2.5

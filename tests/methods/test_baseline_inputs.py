@@ -165,7 +165,7 @@ def test_the_state_survives_serialisation_between_scans(settings, monkeypatch):
 
     monkeypatch.setattr(Study, "advance", through_bytes)
     found = run(make_table(), **settings)
-    assert found.summary["estimates"] == expected.summary["estimates"]
+    pd.testing.assert_frame_equal(found.estimates, expected.estimates, rtol=1e-12, atol=0)
     assert np.asarray(found.weights) == pytest.approx(np.asarray(expected.weights))
 
 

@@ -14,7 +14,6 @@ from counterpoise.data import source
 from counterpoise.data.kernel.additions import PRODUCT
 from counterpoise.refine import phases
 from counterpoise.refine.formulas import Formula, Formulas
-from examples import demo
 from tests.support import LALONDE, REFINED, make_table
 
 QUICK = SETTINGS | {"diagnostics": "none"}
@@ -184,17 +183,6 @@ def test_features_that_would_halve_the_effective_rows_are_corrected_for():
     assert found.ci_low < 1 < found.ci_high
 
 
-def test_entropy_weights_do_not_pile_onto_the_tail_of_an_added_feature():
-    """Balancing the 13 features that are found exactly would leave 79 of 269 effective rows."""
-    table = demo.trainees_and_survey()
-    study = {"treatment": "treat", "covariates": demo.COVARIATES, "outcomes": "re78"}
-    off, auto = (cp.patt(table, **study, method="entropy", refine=own) for own in ("off", "auto"))
-    assert auto.summary["added_features"]
-    assert auto.summary["arms"]["control"]["ess"] > off.summary["arms"]["control"]["ess"] / 2
-    found = auto.estimates.iloc[0]
-    assert -500 < found.ci_low < 1794 < found.ci_high  # the experiment's answer
-
-
 def test_a_product_of_equal_factors_is_named_as_a_power():
     formulas = Formulas(["a", "b"])
     square = formulas.add(Formula(PRODUCT, (0, 0), (2.0, 2.0)))
@@ -262,3 +250,16 @@ def test_only_a_straight_line_is_extrapolated_far():
     with pytest.raises(cp.BalanceError, match=r"(?s)cannot be extrapolated.*--effect-on overlap"):
         cp.ate(curved, **QUICK)
     assert errors_off(cp.patt(curved, **QUICK, effect_on="overlap"), 2) < 2.5
+
+
+@pytest.mark.parametrize("rows", [4000, 100_000])
+def test_a_few_stray_controls_do_not_pass_for_overlap(rows):
+    """They stretch the range, and leave a gap."""
+    rng = np.random.default_rng(0)
+    t = rng.random(rows) < 0.3
+    x = rng.normal(4.0 * t * (rng.random(rows) < 0.5))
+    x[np.flatnonzero(~t)[:3]] = 7
+    table = pd.DataFrame({"x": x, "t": t, "y": np.exp(x / 2) + 2 * t + rng.normal(size=rows)})
+    with pytest.raises(cp.BalanceError, match="overlap too little"):
+        cp.patt(table, **QUICK)
+    assert errors_off(cp.patt(table, **QUICK, effect_on="overlap"), 2) < 2.5

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import counterpoise as cp
+from counterpoise.refine.poor_overlap import PoorOverlap
 from tests.report.test_report import horizons_study, markup, synth_study, verdicts, words
 from tests.studies.test_arms import TIERS, make_tiers
 from tests.support import STUDY, command, make_table
@@ -142,7 +143,8 @@ def test_added_features_are_named_with_how_far_they_moved_the_estimate():
     assert "study added" not in words(plain) + printed(plain)
 
 
-def test_doubts_about_spread_name_no_added_feature():
+def test_doubts_about_spread_name_no_added_feature(monkeypatch):
+    monkeypatch.setattr(PoorOverlap, "severe", False)  # so that this study has a page
     rng = np.random.default_rng(0)
     x = rng.normal(size=4000)
     t = rng.random(4000) < 1 / (1 + np.exp(1 - x))

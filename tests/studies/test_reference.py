@@ -114,10 +114,13 @@ def test_mpe_cbps_documented_example():
     assert model.summary()["effective_sample_size_one"] == approx(460.56716642803366, rel=1e-8)
 
 
-def test_few_degrees_of_freedom_do_not_stretch_a_skewed_interval_out_of_all_proportion(nsw_cps):
-    found = cp.patt(nsw_cps, **NSW | {"refine": "auto"}, method="entropy").estimates.iloc[0]
-    assert found.degrees_of_freedom < 10
-    assert 1 < (found.estimate - found.ci_low) / (found.ci_high - found.estimate) < 2.5
+def test_entropy_weights_do_not_pile_onto_the_tail_of_an_added_feature(nsw_cps):
+    """Balancing the features that are found exactly would leave 79 of 269 effective rows."""
+    off, auto = (cp.patt(nsw_cps, **NSW | {"refine": r}, method="entropy") for r in ("off", "auto"))
+    assert auto.summary["added_features"]
+    assert auto.summary["arms"]["control"]["ess"] > off.summary["arms"]["control"]["ess"] / 2
+    found = auto.estimates.iloc[0]
+    assert -500 < found.ci_low < 1794 < found.ci_high  # the experiment's answer
 
 
 def test_demo(tmp_path, capsys):
