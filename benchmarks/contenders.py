@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,7 @@ def frame(data: Dataset, method: str, scratch: Path, refine: str = "off") -> Ent
     import counterpoise as cp
 
     table = data.table().to_pandas()
+    import_module("counterpoise.studies.cross_section.phases")  # or the call would
     study = cp.mpe if method == "mpe" else partial(cp.patt, method=method)
     return Entry(
         lambda: study(

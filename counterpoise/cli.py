@@ -1,6 +1,7 @@
 """The `counterpoise` command: it gathers the subcommands and turns errors into exit statuses."""
 
 import gc
+import os
 import sys
 
 import click
@@ -45,6 +46,8 @@ def cli() -> None:
 def main() -> None:
     # Importing Beam makes a million long-lived objects, and each collection would walk them all.
     gc.set_threshold(100_000, 50, 1000)
+    # Arrow's allocator would give each batch's memory back, only to have it cleared for the next.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")
     try:
         cli(sys.argv[1:], prog_name="counterpoise")
     finally:

@@ -7,6 +7,7 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.kernel.additions import INDEX, STEP
+from counterpoise.data.kernel.blocks import combinations
 from counterpoise.refine.arm_sample import ROWS_PER_ADDED, ArmSample, SearchScope
 from counterpoise.refine.candidates import Candidates, Families, Knots
 from counterpoise.refine.formulas import Formula, Formulas
@@ -205,7 +206,8 @@ class ArmSearch(ArmSample):
             np.flatnonzero((remainder != 0) | (fit != 0)),
             self.rows.frequency[: self.own],
         )
-        feature, fitted = np.array([remainder, fit])[:, used] @ self.lines[used, : self.own]
+        coefficients = np.array([remainder, fit])[:, used]
+        feature, fitted = combinations(coefficients, self.lines[used, : self.own])
         residual = (self.residuals[outcome] - fitted) / np.sqrt(self.fit.variances[outcome])
         terms = feature * residual
         variance = terms**2 @ frequency

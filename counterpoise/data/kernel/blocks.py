@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from counterpoise.arrays import Array
 
 _GIL_ENTRIES = 500  # `np.matmul` keeps the GIL unless its result has more
 _FOLDED = 2048
-# Up to this many multiplications, OpenBLAS takes a product without first copying its factors.
+# With AVX-512, OpenBLAS takes a product of up to this many multiplications without first copying
+# its factors. Elsewhere it always copies them, which costs as much as three products with a vector.
 SMALL_PRODUCT = 950_000
-# Without AVX-512 it always copies them, which costs as much as multiplying by this many vectors.
-ONE_BY_ONE = 3
+SMALL_KERNELS = any(
+    pool.get("architecture") in ("SkylakeX", "Cooperlake", "SapphireRapids")
+    for pool in threadpool_info()
+)
+_ONE_BY_ONE = 1 if SMALL_KERNELS else 3
 
 
 @dataclass(slots=True)
@@ -53,7 +58,7 @@ class Block:
 
 def combinations(slopes: Array, dense: Array) -> Array:
     """`slopes @ dense`, in whichever way is quickest for their shapes."""
-    if 1 < len(slopes) <= ONE_BY_ONE:
+    if 1 < len(slopes) <= _ONE_BY_ONE:
         return np.concatenate([combinations(line[None], dense) for line in slopes])
     if dense.flags.f_contiguous and len(slopes) > 1:  # twice as quick this way round
         return np.ascontiguousarray(np.dot(dense.T, slopes.T.copy()).T)
@@ -63,7 +68,7 @@ def combinations(slopes: Array, dense: Array) -> Array:
 
 def weighted_sums(weights: Array, dense: Array) -> Array:
     """`weights @ dense.T`, with the GIL released: a view is summed in enough pieces for that."""
-    if 1 < len(weights) <= ONE_BY_ONE:
+    if 1 < len(weights) <= _ONE_BY_ONE:
         return np.concatenate([weighted_sums(line[None], dense) for line in weights])
     if dense.flags.forc:
         return np.asarray(np.dot(weights, dense.T))

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from counterpoise.arrays import Array
-from counterpoise.data.kernel.blocks import ONE_BY_ONE, SMALL_PRODUCT, Block
+from counterpoise.data.kernel.blocks import SMALL_KERNELS, SMALL_PRODUCT, Block
 from counterpoise.data.kernel.expansion import Expansion, Offsets, Where, compose, size_of, spans_of
 from counterpoise.data.kernel.features import Design, Nullable, Scaler
 from counterpoise.data.kernel.gram import Blocks, gram, pairwise_grams
 from counterpoise.data.kernel.hashing import hash_keys, mix
 from counterpoise.data.kernel.shards import Group, Staged
 
-_BLOCK_CELLS = 600_000
-_FEW = range(ONE_BY_ONE + 1, 9)  # vectors, for which it pays to keep a block's products small
+_BLOCK_CELLS = 350_000 if SMALL_KERNELS else 600_000
+_FEW = 8  # vectors, for which it pays to keep a block's products small
 _GRAM_ROWS, _GRAM_CELLS = 2048, 80_000
 _PAIRWISE_WIDTH = 24  # up to here, many Gram matrices are one product over pairs of features
 _FAR = 300  # standard deviations from zero, beyond which folding the center would lose digits
@@ -224,7 +224,7 @@ class Rows:
         `beside` is how many vectors the caller will multiply each block by.
         """
         cells = _BLOCK_CELLS
-        if beside in _FEW:
+        if SMALL_KERNELS and 0 < beside <= _FEW:
             cells = min(cells, SMALL_PRODUCT // beside)
         length = max(cells // (self._lines.cells + 3 * beside + 3), 64 + 2 * beside)
         return self._lines.blocks(self.where, length, self._offsets)

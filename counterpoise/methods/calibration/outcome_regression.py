@@ -33,7 +33,8 @@ from counterpoise.solvers import (
 
 _NEAR = 3e-3  # from this imbalance on, the duals change too little to spoil beta
 _LAST_ROUNDS = 1e-5  # the imbalance from which a sampled Hessian needs two or three more
-_SETTLED = 1e-6  # the share of the residual variance that a further correction to beta may explain
+# The share of the residual variance that a further correction to beta may explain.
+_SETTLED, _SETTLED_IF_SAMPLED = 1e-6, 5e-5
 _CONVERGING = 0.1  # of what the step before it explained, for steps to beat a whole Hessian
 _PRIOR_ROWS, _LEAST_PRIOR = 0.1, 1e-5  # the second is what a float32 Hessian resolves
 _MOST_FEATURES = 0.5  # for each effective row, beyond which a correction is mostly noise
@@ -133,8 +134,9 @@ class OutcomeRegression:
         explained = np.vecdot(change, residuals.moment)
         if self.lever is not None and self.hessian is not None:
             explained = mass * np.vecdot(change, change @ self.hessian)
-        allowed = _SETTLED * residuals.squares + 1e-24 * self.beta[:, 0] ** 2
-        if solver.policy.kind == "sampled":
+        sampled, rounding = solver.policy.kind == "sampled", 1e-24 * self.beta[:, 0] ** 2
+        allowed = (_SETTLED_IF_SAMPLED if sampled else _SETTLED) * residuals.squares + rounding
+        if sampled:
             explained = self._next_explained(explained, allowed)
         self.converging &= curvature.anchor is not None
         if len(solver.members) or not (explained <= allowed).all() or curvature.anchor is None:
