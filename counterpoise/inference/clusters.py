@@ -44,12 +44,14 @@ class ClusterSums:
         ]
 
 
-def scatter_clusters(store: Store, name: str, parts: list[ClusterSums], buckets: int) -> None:
+def scatter_clusters(store: Store, name: str, parts: list[ClusterSums], buckets: int) -> int:
+    """Gives the count of the numbers that were scattered."""
     records = (record for part in parts for record in part.records())
     places, keys, sums = (np.concatenate(part, axis=-1) for part in zip(*records, strict=True))
     columns = [*places, keys, *sums]
     rows = pa.record_batch(columns, names=[str(i) for i in range(len(columns))])
     store.scatter(f"clusters-{name}", rows, keys, buckets)
+    return len(keys) * len(columns)
 
 
 @dataclass
@@ -106,15 +108,16 @@ class ClusterVariances:
 
 @dataclass
 class ClusterRequest(Request):
-    """Its tasks are the buckets of the shuffle, each of which holds its clusters whole."""
+    """Its tasks are runs of the shuffle's buckets, each of which holds its clusters whole."""
 
     shards: list[str]
     contrasts: Array  # (contrasts, arms): their gradients
     metrics: int
     groups: int  # whose scopes come first, or 0 if the study has none
 
-    def measure(self, task: int, store: Store) -> ClusterVariances:
-        table = store.gather([f"clusters-{name}" for name in self.shards], task)
+    def measure(self, task: tuple[int, int], store: Store) -> ClusterVariances:
+        names = [f"clusters-{name}" for name in self.shards]
+        table = pa.Table.from_batches(store.slices(names, range(*task)))
         scopes, arms, keys, *lines = (column.to_numpy() for column in table.columns)
         order, sums, by_group = np.argsort(scopes, kind="stable"), ClusterVariances(), {}
         present, starts = np.unique(scopes[order], return_index=True)

@@ -110,6 +110,7 @@ class Sweep:
         self._outcome = np.zeros((count, trials, len(rows.outcomes))) if probe.outcomes else None
         self._curvature = np.empty((count, rows.size if probe.hessian else 0))
         self._kept: list[Array] = []
+        self._latest: tuple[Link, Array, Array, Array | float]
 
     def run(self) -> Sums:
         with overflow_allowed():
@@ -126,17 +127,23 @@ class Sweep:
         uniform = isinstance(spread, float)
         self._value += spread * values.sum(axis=-1) if uniform else np.vecdot(values, spread)
         np.maximum(self._peak, index.max(axis=-1), out=self._peak)
+        self._latest = link, index[:, 0], slope[:, 0], mass
         if probe.hessian:
-            change = link.curvature(index[:, 0], slope[:, 0])
+            self._curvature[:, span] = self.curvature()
             if probe.hessian.anchor is not None:
-                change = change - link.curvature(indices[-1], link.slope(indices[-1]))
-            np.multiply(change, mass, out=self._curvature[:, span])
+                before = link.curvature(indices[-1], link.slope(indices[-1]))
+                self._curvature[:, span] -= before * mass
         weights = weights.reshape(count * trials, -1)
         if self._outcome is not None:
             self._outcome += (weights @ self.rows.outcomes[:, span].T).reshape(self._outcome.shape)
         if probe.keep:
             self._kept.append(weights[0])
         return weights
+
+    def curvature(self) -> Array:
+        """q G'' (k, rows) at the first trials, in the block that was last weighed."""
+        link, index, slope, mass = self._latest
+        return np.asarray(link.curvature(index, slope) * mass)
 
     def finish(self, total: Array) -> Sums:
         """`total` is sum w z for the weights that `weigh` gave."""

@@ -26,7 +26,6 @@ from counterpoise.solvers import (
     Sums,
     Sweep,
     independent,
-    link_for,
     overflow_allowed,
     solve_on,
 )
@@ -61,17 +60,15 @@ class ResidualMeasure(Measure):
         probe, masses = self.probing.probe, self.probing.masses
         rows = rows.scaled(self.probing.scaler)
         sweep, outcomes, count = Sweep(probe, rows, masses), rows.outcomes, len(self.beta)
-        mass_of, caps = masses.of(rows, ONLY), masses.caps(rows)
         squares, weighted = np.zeros((2, count))
         kept = np.empty((2, rows.size))  # each row's w and q G''
 
         def weigh(span: slice, indices: Array) -> Array:
-            link, index = link_for(probe.link, caps, span), indices[0]
             weights = sweep.weigh(span, indices[:-count])
             residual = np.subtract(outcomes[:, span], indices[-count:], out=indices[-count:])
-            lines = np.empty((len(weights) + count, len(index)))
+            lines = np.empty((len(weights) + count, indices.shape[1]))
             lines[:-count] = weights
-            curvature = link.curvature(index, link.slope(index)) * mass_of(span)
+            (curvature,) = sweep.curvature()
             squares[:] += np.vecdot(np.multiply(residual, curvature, out=lines[-count:]), residual)
             weighted[:] += np.dot(residual, weights[0])
             kept[0, span], kept[1, span] = weights[0], curvature

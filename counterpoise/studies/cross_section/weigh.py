@@ -19,7 +19,12 @@ from counterpoise.scan.loop import OneScan, Phase, Request
 from counterpoise.scan.merging import merge
 from counterpoise.scan.store import Store
 from counterpoise.studies.cross_section.conclude import checked_balances
-from counterpoise.studies.cross_section.weighted import ArmSums, FinalSums, Weighted
+from counterpoise.studies.cross_section.weighted import (
+    ArmSums,
+    FinalSums,
+    Weighted,
+    with_whole_study,
+)
 from counterpoise.studies.cross_section.weights_table import weights_table
 
 _INFLUENCE_CELLS, _FEWEST_ROWS = 100_000, 4096  # weighed at once, to stay in cache
@@ -28,17 +33,14 @@ _CELLS_PER_BUCKET = 5_000_000
 
 
 def start(fitted: Fitted) -> Phase:
-    plan, jobs, replicates = fitted.plan, fitted.methods, fitted.replicates
+    plan, jobs = fitted.plan, fitted.methods
     estimand, roles = plan.estimand, plan.roles
     weights = {group: job.weights() for group, job in jobs.items()}
     scopes = []
     for group, found in weights.items():
         mass = plan.sample(group).mass(estimand.population) if found.mass is None else found.mass
         scopes.append(Scope(found.means, np.array(mass), np.array(plan.denominator(group))))
-    resampled = None if replicates is None else [replicates[group] for group in weights]
-    if roles.by is not None:
-        scopes.append(Scope.pool(scopes))
-        resampled = resampled and [*resampled, Scope.pool(resampled)]
+    scopes, resampled = with_whole_study(fitted, scopes)
     sampler = None if plan.settings.diagnostics == "none" else DiagnosticSampler.of(plan)
     request = WeighRequest(
         plan.design,
@@ -99,8 +101,8 @@ class WeighRequest(Request):
         store.put_weights(task.name, weights_table(tables, self.id, self.delta.estimand))
         sums.excluded = sum_excluded(self.excluded, task, tables, store)
         if clusters:
-            scatter_clusters(store, task.name, clusters, self.cluster_buckets)
-            sums.scattered.append(task.name)
+            cells = scatter_clusters(store, task.name, clusters, self.cluster_buckets)
+            sums.scattered, sums.scattered_cells = [task.name], cells
         return sums
 
     def _weigh(
@@ -149,13 +151,16 @@ class WeighRequest(Request):
 
 
 def sum_clusters(study: Weighted) -> Phase | Weighted:
-    if not (buckets := list(range(_buckets(study.plan)))):
+    if not (buckets := _buckets(study.plan)):
         return study
+    # The buckets allow for a cluster to each row, and large clusters leave far fewer records.
+    most = -(-buckets // (study.sums.scattered_cells // _CELLS_PER_BUCKET + 1))
+    runs = [(span.start, span.stop) for span in even_spans(buckets, most)]
     estimand, roles = study.plan.estimand, study.plan.roles
     contrasts = np.array([own.gradient(len(estimand.names)) for own in estimand.contrasts], float)
     groups = 0 if roles.by is None else len(study.weights)
     request = ClusterRequest(sorted(study.sums.scattered), contrasts, len(roles.metrics), groups)
-    return OneScan(request, buckets, study, "clusters", "summing within clusters")
+    return OneScan(request, runs, study, "clusters", "summing within clusters")
 
 
 def recount(study: Weighted) -> Phase | Weighted:

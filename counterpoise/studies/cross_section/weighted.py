@@ -15,7 +15,7 @@ from counterpoise.inference.clusters import ClusterVariances
 from counterpoise.inference.delta_method import Scope
 from counterpoise.inference.units import UnitSums
 from counterpoise.inference.variance import VarianceEstimator
-from counterpoise.methods import Applied, Plan, Weights
+from counterpoise.methods import Applied, Fitted, Plan, Weights
 from counterpoise.scan.merging import Largest
 
 
@@ -50,6 +50,7 @@ class FinalSums:
     variances: dict[int, VarianceEstimator] = field(default_factory=dict)  # of unclustered rows
     rows: dict[int, UnitSums] = field(default_factory=dict)  # of clustered ones, taken singly
     scattered: list[str] = field(default_factory=list)  # shards that left cluster records
+    scattered_cells: int = 0
     gathered: DiagnosticSums | None = None  # for the diagnostics
     excluded: ExcludedSums = field(default_factory=dict)
 
@@ -92,6 +93,17 @@ class Weighted:
         """(k,) bool: whether each staged outcome is 0 or 1 in every row, and not 0 in all."""
         two_valued = [arm.nonzero == arm.ones for arm in self.sums.arms.values()]
         return np.asarray(np.all(two_valued, axis=0) & self.occurs)
+
+
+def with_whole_study(fitted: Fitted, scopes: list[Scope]) -> tuple[list[Scope], list[Scope] | None]:
+    """The groups' scopes and their replicates', each followed by the pooled one under `--by`."""
+
+    def pooled(parts: list[Scope]) -> list[Scope]:
+        return parts if fitted.plan.roles.by is None else [*parts, Scope.pool(parts)]
+
+    if fitted.replicates is None:
+        return pooled(scopes), None
+    return pooled(scopes), pooled([fitted.replicates[group] for group in fitted.methods])
 
 
 def arm_records(study: Weighted, shares: dict[Group, float]) -> dict[str, Any]:

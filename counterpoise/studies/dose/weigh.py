@@ -22,7 +22,12 @@ from counterpoise.methods.dose.weights import SLOPE, SPLINE, DoseWeights, part_s
 from counterpoise.scan.loop import OneScan, Phase, Request
 from counterpoise.scan.merging import merge
 from counterpoise.scan.store import Store
-from counterpoise.studies.cross_section.weighted import ArmSums, FinalSums, Weighted
+from counterpoise.studies.cross_section.weighted import (
+    ArmSums,
+    FinalSums,
+    Weighted,
+    with_whole_study,
+)
 from counterpoise.studies.cross_section.weights_table import weights_table
 from counterpoise.studies.dose.excluded import ExcludedDoseSums
 
@@ -51,13 +56,10 @@ class DoseWeighted(Weighted):
 
 
 def start(fitted: Fitted) -> Phase:
-    plan, replicates = cast(DosePlan, fitted.plan), fitted.replicates
+    plan = cast(DosePlan, fitted.plan)
     weights = {group: cast(DoseWeights, job.weights()) for group, job in fitted.methods.items()}
     scopes = [Scope(w.means, np.array(w.total_mass), np.ones(())) for w in weights.values()]
-    resampled = None if replicates is None else [replicates[group] for group in weights]
-    if plan.roles.by is not None:
-        scopes.append(Scope.pool(scopes))
-        resampled = resampled and [*resampled, Scope.pool(resampled)]
+    scopes, resampled = with_whole_study(fitted, scopes)
     imbalances = {group: job.imbalances() for group, job in fitted.methods.items()}
     study = DoseWeighted(
         plan=plan,
