@@ -23,6 +23,7 @@ RUN_ONCE = 30  # seconds, beyond which a trial is not repeated
 PROGRAMS = {
     "options": "Every study and option, from a DataFrame and the command line",
     "over_time": "synth and event logs against pandas and SciPy",
+    "groups": "2,000 groups against none, in CPU time",
     "panel_coverage": "How often synth's intervals cover, and power's predictions (no timings)",
     "table1": "The balancing paper's Table 1",
     "production": "The unrolled graph, and BigQuery if run under the emulators",
