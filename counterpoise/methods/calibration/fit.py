@@ -186,7 +186,7 @@ def start_calibration(goal: Goal, options: FitOptions, guess: Array | None) -> A
     policy = policy.exact_if(few or goal.slack[goal.free].any())
     if goal.added is None and options.in_memory and regression.has_few_outcomes:
         policy = policy.sampling_as("sampled")
-    elif goal.added is None and not LINKS[goal.link].quadratic:
+    elif goal.added is None and guess is None and not LINKS[goal.link].quadratic:
         policy = policy.sampling_as("late")
     flat = goal.added is not None  # bends may differ only in rows whose weights are 0
     newton = Newton.start(problem, policy, goal.start, guess=guess, max_rounds=rounds, flat=flat)
