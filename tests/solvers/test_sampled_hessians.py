@@ -57,7 +57,7 @@ def test_the_error_is_that_of_a_direct_regression(table, shares, method):
         {"method": "entropy", "max_weight": 5},
         {"method": "entropy", "doubly_robust": True},
         {"frequency_weight": "count"},
-        {"bootstrap": 8},
+        {"bootstrap": 20},
     ],
     ids=str,
 )

@@ -42,10 +42,13 @@ class Additions:
                 slopes = np.zeros((len(out), len(features)))
                 slopes[:, line_of[self.indexed]] = values[:, 1:]
                 np.add(combinations(slopes, features), values[:, :1], out=out)
-            elif layer.kind == PRODUCT:
-                np.subtract(lines[layer.sources[:, 0]], values[:, :1], out=out)
-                out *= lines[layer.sources[:, 1]] - values[:, 1:]
             else:
-                _BENDS[layer.kind](lines[layer.sources[:, 0]], values, out=out)
+                lines[:line].take(layer.sources[:, 0], axis=0, out=out, mode="clip")
+                if layer.kind == PRODUCT:
+                    other = lines[layer.sources[:, 1]]
+                    out -= values[:, :1]
+                    out *= np.subtract(other, values[:, 1:], out=other)
+                else:
+                    _BENDS[layer.kind](out, values, out=out)
             line += len(out)
         return np.asarray(lines[self.outputs])

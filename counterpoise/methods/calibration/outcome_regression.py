@@ -33,7 +33,7 @@ from counterpoise.solvers import (
 _NEAR = 3e-3  # from this imbalance on, the duals change too little to spoil beta
 _LAST_ROUNDS = 1e-5  # the imbalance from which a sampled Hessian needs two or three more
 # The share of the residual variance that a further correction to beta may explain.
-_SETTLED, _SETTLED_IF_SAMPLED = 1e-6, 5e-5
+_SETTLED, _SETTLED_IF_SAMPLED = 1e-6, 1e-5
 _CONVERGING = 0.1  # of what the step before it explained, for steps to beat a whole Hessian
 _PRIOR_ROWS, _LEAST_PRIOR = 0.1, 1e-5  # the second is what a float32 Hessian resolves
 _MOST_FEATURES = 0.5  # for each effective row, beyond which a correction is mostly noise
