@@ -1,7 +1,7 @@
 """The driver loop: a scan or a few at a time, with the state saved after each.
 
-Only the driver publishes, so a job that outlives it cannot change what a reader sees. Beam takes
-longer to import than a small file takes to study, so it is imported only if it is to run.
+Only the driver publishes, so a job that outlives it cannot change what a reader sees. Beam is slow
+to import, so that is done only if it is to run.
 """
 
 import time
