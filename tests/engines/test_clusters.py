@@ -50,7 +50,7 @@ def test_workers_cannot_see_the_drivers_disk(cluster, case, output):
 def test_a_worker_that_dies_in_a_scan_changes_nothing(cluster, case, output, recovery, caplog):
     if cluster.engine != "flink":
         pytest.skip("tested on Flink")
-    study = case("ate")
+    study = case("arms")  # a small table with groups would be one shard
     arguments = study.location, replace(study.settings, output=output)
     (cluster.folder / DOOMED).touch()
     cluster.restarts(3 if recovery == "retry" else 0)
