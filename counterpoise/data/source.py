@@ -76,3 +76,9 @@ def spans_for_threads(rows: int, columns: int) -> list[slice]:
 def even_spans(rows: int, most: int) -> list[slice]:
     count = -(-rows // most)
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+
+
+def bucket_runs(buckets: int, cells: int, cells_per_task: int) -> list[tuple[int, int]]:
+    """Runs of a shuffle's buckets that each make one task, now that its size is known."""
+    most = -(-buckets // (cells // cells_per_task + 1))
+    return [(span.start, span.stop) for span in even_spans(buckets, most)]

@@ -26,6 +26,7 @@ _NATS_A_ROUND = 2.0  # how fast the error falls with a sampled Hessian
 # From these errors on, the steps that are left change the Hessian by less than a small sample's
 # noise, by less than a regression would notice, and not at all.
 _FAR, _NEAR, _STILL = 2e-2, 3e-3, 1e-5
+_NEAR_SHARE = 0.04  # of the rows, from which the change since a near Hessian is measured
 _LONG, _WIDE = 0.2, 5  # the largest share, and the least cost of the whole, at which samples pay
 _PATIENCE = 14  # rounds before an approximate policy counts as struggling
 
@@ -96,7 +97,7 @@ class HessianPolicy:
             return self._sample(larger, curvature.single, rounds)
         if self.stale and error <= _NEAR and curvature.anchor is not None:
             self.stale = False  # leverages need the heaviest rows at their final weights
-            return HessianRequest(0.04, curvature.anchor, curvature.single, rounds)
+            return HessianRequest(_NEAR_SHARE, curvature.anchor, curvature.single, rounds)
         return None if self.kind == "borrowed" else self._resample(curvature, imbalances, precision)
 
     def first_sample(self) -> HessianRequest | None:
@@ -124,7 +125,7 @@ class HessianPolicy:
         if imbalances[-1] < _STILL:
             return None
         far = imbalances[-1] > _NEAR
-        share = min(max(0.25 if far else 0.04, 20 * self.features / self.rows), 1.0)
+        share = min(max(0.25 if far else _NEAR_SHARE, 20 * self.features / self.rows), 1.0)
         return HessianRequest(share, curvature.anchor, curvature.single, len(imbalances))
 
     def _resample(

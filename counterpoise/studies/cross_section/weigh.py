@@ -6,7 +6,7 @@ import numpy as np
 
 from counterpoise.arrays import Array
 from counterpoise.data.kernel import DROPPED, Design, Group, Rows, Shard, rows_by_group
-from counterpoise.data.source import even_spans
+from counterpoise.data.source import bucket_runs, even_spans
 from counterpoise.diagnostics.assessment import Assessment
 from counterpoise.diagnostics.excluded import checked_columns, sum_excluded
 from counterpoise.diagnostics.sampler import DiagnosticSampler
@@ -154,8 +154,7 @@ def sum_clusters(study: Weighted) -> Phase | Weighted:
     if not (buckets := _buckets(study.plan)):
         return study
     # The buckets allow for a cluster to each row, and large clusters leave far fewer records.
-    most = -(-buckets // (study.sums.scattered_cells // _CELLS_PER_BUCKET + 1))
-    runs = [(span.start, span.stop) for span in even_spans(buckets, most)]
+    runs = bucket_runs(buckets, study.sums.scattered_cells, _CELLS_PER_BUCKET)
     estimand, roles = study.plan.estimand, study.plan.roles
     contrasts = np.array([own.gradient(len(estimand.names)) for own in estimand.contrasts], float)
     groups = 0 if roles.by is None else len(study.weights)

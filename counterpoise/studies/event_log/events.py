@@ -150,7 +150,7 @@ class LogReadPhase(RegroupPhase):
             raise InputError(f"The time {log.clock.column!r} is null in every row.")
         end = found.times.value[1].item() if log.end is None else log.end
         cells = found.profile.rows * log.width
-        runs = regroup.bucket_runs(log.buckets, cells)
+        runs = regroup.runs_of(log.buckets, cells)
         request = WindowRequest(log, sorted(found.batches), end)
         return WindowPhase(request, runs, self.estimand, self.identity, self.warm, found)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from counterpoise.arrays import Array
 from counterpoise.data.design.column_names import Lookup
 from counterpoise.data.kernel import pack
-from counterpoise.data.source import Batch, Split, even_spans
+from counterpoise.data.source import Batch, Split, bucket_runs
 from counterpoise.errors import InputError
 from counterpoise.estimands.estimand import Estimand
 from counterpoise.scan.loop import Phase, Scan
@@ -64,10 +64,8 @@ def bucket_count(rows: int | None, width: int) -> int:
     return min(rows * width // CELLS_PER_TASK + 1, _MOST_BUCKETS)
 
 
-def bucket_runs(buckets: int, cells: int) -> list[tuple[int, int]]:
-    """Runs of buckets that each make one task, now that the size of the data is known."""
-    most = -(-buckets // (cells // CELLS_PER_TASK + 1))
-    return [(span.start, span.stop) for span in even_spans(buckets, most)]
+def runs_of(buckets: int, cells: int) -> list[tuple[int, int]]:
+    return bucket_runs(buckets, cells, CELLS_PER_TASK)
 
 
 def narrowed(values: Array) -> Array:

@@ -212,7 +212,7 @@ class PanelReadPhase(Phase):
             )
         names = {table: sorted(own) for table, own in found.names.items()}
         cells = found.rows[PANEL] * len(layout.panel_columns)
-        runs = regroup.bucket_runs(self.request.buckets, cells)
+        runs = regroup.runs_of(self.request.buckets, cells)
         return Shuffled(layout, names, runs, found, self.identity, self.warm)
 
 
